@@ -1,0 +1,132 @@
+//! A law put together for one vehicle: its features, and an outer layer for each channel.
+
+use std::ops::Range;
+
+use nalgebra::{DMatrix, DVector};
+
+use crate::config::Adaptation;
+use crate::features::{Features, Structured};
+use crate::gains::Gains;
+use crate::law::{OuterLayer, Setup, Step};
+use crate::signal::{Observation, Outputs, zeros};
+use crate::{Law, Model, Spec};
+
+/// What a vehicle tells a law about one channel of its residual.
+#[derive(Clone, Debug)]
+pub struct Channel {
+    pub name: &'static str,
+    /// What the names of this channel's gains begin with.
+    pub prefix: &'static str,
+    pub outputs: Range<usize>,
+    /// The residual's typical size.
+    pub scale: f64,
+    /// The least standard deviation of a measured rate.
+    pub noise: f64,
+    /// How fast the baseline's loop around this channel is, rad/s.
+    pub bandwidth: f64,
+    /// The size of `B'PB`: how fast a unit of residual moves the tracking error.
+    pub error_gain: f64,
+}
+
+/// Everything needed to build a vehicle's adaptive element, with or without a model.
+#[derive(Clone)]
+pub struct Blueprint {
+    pub law: &'static Law,
+    pub spec: Spec,
+    pub adaptation: Adaptation,
+    pub(crate) channels: Vec<Channel>,
+    pub(crate) terms: Structured,
+    pub(crate) nodes: usize,
+    pub(crate) gains: Gains,
+}
+
+impl Blueprint {
+    /// `model` must have passed [`Model::check`] and fit [`Self::spec`].
+    pub fn build(&self, model: Option<&Model>) -> Box<Adaptive> {
+        self.build_asking(model, &mut self.gains.clone())
+    }
+
+    pub(crate) fn build_asking(&self, model: Option<&Model>, gains: &mut Gains) -> Box<Adaptive> {
+        let features = (self.law.features)(self, model, gains);
+        let layout = features.layout();
+        let prior = model.filter(|_| self.adaptation.prior).map(|model| &model.prior);
+        let layers = self.channels.iter().enumerate().map(|(index, channel)| {
+            let prior = prior.map(|prior| (prior.mean.columns_range(channel.outputs.clone()), &prior.covariance[index]));
+            let layer = (self.law.layer)(&mut Setup { blueprint: self, channel, layout, prior, gains });
+            (channel.outputs.clone(), layer)
+        });
+        Box::new(Adaptive {
+            version: model.map(|model| model.version),
+            layers: layers.collect(),
+            features,
+            phi: DVector::zeros(layout.terms()),
+            outputs: self.spec.outputs(),
+        })
+    }
+
+    /// The constant and the linear terms.
+    pub(crate) fn linear_features(&self) -> Features {
+        Features::default().with_linear(self.spec.inputs.iter().enumerate())
+    }
+
+    /// Every gain of the vehicle and the law, with the value in force.
+    pub fn gains(&self) -> &[crate::gains::Gain] {
+        self.gains.asked()
+    }
+}
+
+/// Estimates the residual. It owns all the memory that it needs, so no method allocates.
+pub struct Adaptive {
+    /// The version of its model.
+    pub version: Option<u64>,
+    features: Features,
+    layers: Vec<(Range<usize>, Box<dyn OuterLayer>)>,
+    phi: DVector<f64>,
+    outputs: usize,
+}
+
+impl Adaptive {
+    /// Learns from one interval. With `dt` zero it only takes up the measured rates.
+    pub fn update(&mut self, seen: &Observation, dt: f64, adapt: bool) {
+        let trust = self.features.visit(&seen.inputs, dt);
+        self.features.evaluate(&seen.inputs, self.phi.as_mut_slice());
+        for (outputs, layer) in &mut self.layers {
+            let [measured, modelled, error] = [&seen.measured, &seen.modelled, &seen.error].map(|all| &all[outputs.clone()]);
+            layer.update(&Step { dt, phi: &self.phi, measured, modelled, error, trust, adapt });
+        }
+    }
+
+    pub fn phi(&mut self, inputs: &[f64]) -> &DVector<f64> {
+        self.features.evaluate(inputs, self.phi.as_mut_slice());
+        &self.phi
+    }
+
+    pub fn predict(&mut self, inputs: &[f64]) -> Outputs {
+        self.phi(inputs);
+        let mut residual: Outputs = zeros(self.outputs);
+        for (outputs, layer) in &self.layers {
+            layer.predict(&self.phi, &mut residual[outputs.clone()]);
+        }
+        residual
+    }
+
+    /// The best estimate of the rates, of which `measured` is the last measurement.
+    pub fn filtered(&self, measured: &Outputs) -> Outputs {
+        let mut rates = measured.clone();
+        for (outputs, layer) in &self.layers {
+            layer.filtered(&mut rates[outputs.clone()]);
+        }
+        rates
+    }
+
+    /// Each channel's squared prediction error in the last update.
+    pub fn misses(&self) -> impl Iterator<Item = f64> {
+        self.layers.iter().map(|(_, layer)| layer.miss())
+    }
+
+    pub(crate) fn set_weights(&mut self, weights: &DMatrix<f64>) {
+        for (outputs, layer) in &mut self.layers {
+            layer.set_weights(weights.columns_range(outputs.clone()));
+        }
+    }
+}

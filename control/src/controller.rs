@@ -1,0 +1,107 @@
+//! The tick, which the daemon and the lock-step simulation share.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::clock::Clock;
+use crate::config::{Adaptation, Freeze};
+use crate::features::Structured;
+use crate::gains::Gains;
+use crate::handover::Estimator;
+use crate::law::Memory;
+use crate::signal::Observation;
+use crate::spec::{ChannelSpec, Labels};
+use crate::vehicle::Vehicle;
+use crate::{Adaptive, Blueprint, Command, Config, Dropped, Input, Law, Model, Spec, check};
+
+const DEFAULT_NODES: usize = 25;
+
+/// After construction it never allocates, frees, locks or waits.
+pub struct Controller {
+    vehicle: Box<dyn Vehicle>,
+    estimator: Estimator,
+    clock: Clock,
+    adaptation: Adaptation,
+    memory: Memory,
+    observation: Observation,
+}
+
+pub struct Output<'a> {
+    /// Always finite, and within the vehicle's limits.
+    pub command: Command,
+    pub observation: &'a Observation,
+    /// The version of the model in use.
+    pub model: Option<u64>,
+}
+
+impl Controller {
+    /// Also returns what is needed to build replacements for its adaptive element.
+    pub fn new(config: &Config, model: Option<&Model>) -> Result<(Self, Blueprint)> {
+        let law = Law::named(&config.law).context("law")?;
+        let table = format!("gains.{}", law.name);
+        let mut gains = check::under(&table, Gains::new(config.gains.get(law.name).cloned().unwrap_or_default()))?;
+        let (vehicle, description) = config.kind()?.build(config, law, &mut gains)?;
+
+        let (labels, bayesian) = match law.memory {
+            Memory::Deep { labels, bayesian } => (labels, bayesian),
+            _ => (Labels::Measured, false),
+        };
+        let channels = (description.channels.iter())
+            .map(|channel| ChannelSpec { name: channel.name.into(), outputs: channel.outputs.len(), scale: channel.scale });
+        let spec = Spec { inputs: description.inputs, channels: channels.collect(), labels, bayesian };
+        check::under("features", spec.check())?;
+        let terms = config.features.terms.as_ref().unwrap_or(&description.terms);
+        let nodes = config.features.nodes.unwrap_or(DEFAULT_NODES);
+        check::within("features.nodes", nodes as f64, 2.0, 500.0)?;
+        let mut blueprint = Blueprint {
+            law,
+            terms: Structured::parse(terms, &spec).context("features.terms")?,
+            spec,
+            adaptation: config.checked_adaptation()?,
+            channels: description.channels,
+            nodes,
+            gains: Gains::default(),
+        };
+        if let Some(model) = model {
+            ensure!(law.is_deep(), "the law {} flies no model", law.name);
+            model.check().and_then(|()| blueprint.spec.check_fits(&model.spec)).context("the model does not fit")?;
+        }
+        let adaptive = blueprint.build_asking(model, &mut gains);
+        check::under(&table, gains.check_all_known())?;
+        blueprint.gains = gains;
+        let controller = Self {
+            vehicle,
+            estimator: Estimator::new(adaptive),
+            clock: Clock::default(),
+            adaptation: blueprint.adaptation.clone(),
+            memory: law.memory,
+            observation: Observation::default(),
+        };
+        Ok((controller, blueprint))
+    }
+
+    /// Answers the state measured at the plant's time `stamp`. A dropped state changes nothing.
+    pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Output<'_>, Dropped> {
+        self.vehicle.admit(input)?;
+        let now = self.clock.advance(stamp)?;
+        self.estimator.set_adapting(self.memory == Memory::None || !self.adaptation.is_frozen(Freeze::All, now.t));
+        (self.observation.t, self.observation.dt) = (now.t, now.dt);
+        let command = self.vehicle.step(now, input, &mut self.estimator, &mut self.observation);
+        Ok(Output { command, observation: &self.observation, model: self.estimator.version() })
+    }
+
+    /// Starts the swap to the adaptive element that `next` gives. It is not asked while a swap is under way, or
+    /// before [`Self::take_retired`] has returned the element that the last swap replaced.
+    pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<Adaptive>>) {
+        if !self.estimator.is_busy()
+            && let Some(next) = next()
+        {
+            let flying = !self.observation.measured.is_empty();
+            self.estimator.begin(next, flying);
+        }
+    }
+
+    /// The element that a finished swap replaced, for another thread to free.
+    pub fn take_retired(&mut self) -> Option<Box<Adaptive>> {
+        self.estimator.take_retired()
+    }
+}

@@ -1,0 +1,103 @@
+//! A model's features, ready to fly.
+
+use arrayvec::ArrayVec;
+
+use super::Basis;
+use crate::model::Scaling;
+use crate::network::Network;
+use crate::signal::MAX_STATES;
+use crate::{Model, blend};
+
+/// How fast trust in the features follows the draws' disagreement, rad/s. It is slow beside the control loop.
+const TRUST_BANDWIDTH: f64 = 5.0;
+/// The draws may disagree this many times more than on the training samples before trust falls.
+const TOLERANCE: f32 = 2.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    MeanWeights,
+    /// The mean weights, with the features shrunk towards their average where the draws disagree.
+    Guarded,
+    /// Equation 7.40 of the thesis.
+    MeanOfDraws,
+}
+
+pub struct Deep {
+    mode: Mode,
+    inputs: Vec<usize>,
+    scaling: Scaling,
+    mean: Network,
+    draws: Vec<Network>,
+    feature_mean: Vec<f32>,
+    familiar: f32,
+    trust: f64,
+}
+
+impl Deep {
+    /// The features of the posterior's mean weights.
+    pub fn new(model: &Model) -> Self {
+        Self {
+            mode: Mode::MeanWeights,
+            inputs: model.spec.deep_inputs().map(|(at, _)| at).collect(),
+            scaling: model.scaling.clone(),
+            mean: Network::new(&model.mean),
+            draws: model.draws.iter().map(|draw| Network::new(draw)).collect(),
+            feature_mean: model.feature_mean.clone(),
+            familiar: model.familiar,
+            trust: 1.0,
+        }
+    }
+
+    /// Fades the features out where the state is unfamiliar.
+    pub fn guarded(self) -> Self {
+        self.using_draws(Mode::Guarded)
+    }
+
+    /// Averages the features over the posterior's draws.
+    pub fn averaged(self) -> Self {
+        self.using_draws(Mode::MeanOfDraws)
+    }
+
+    fn using_draws(self, mode: Mode) -> Self {
+        if self.draws.is_empty() { self } else { Self { mode, ..self } }
+    }
+
+    fn scaled(&self, inputs: &[f64]) -> ArrayVec<f32, MAX_STATES> {
+        self.scaling.apply(self.inputs.iter().map(|at| inputs[*at])).collect()
+    }
+
+    /// The mean squared distance of the draws' features from those of the mean weights.
+    pub fn disagreement(&mut self, inputs: &[f64]) -> f32 {
+        let x = self.scaled(inputs);
+        let mean = self.mean.forward(&x);
+        let distance = |draw: &mut Network| draw.forward(&x).iter().zip(mean).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
+        self.draws.iter_mut().map(distance).sum::<f32>() / self.draws.len().max(1) as f32
+    }
+}
+
+impl Basis for Deep {
+    fn count(&self) -> usize {
+        self.feature_mean.len()
+    }
+
+    fn visit(&mut self, inputs: &[f64], dt: f64) -> f64 {
+        if self.mode == Mode::Guarded {
+            let (allowed, found) = (TOLERANCE * self.familiar, self.disagreement(inputs));
+            let trust = if found > allowed { allowed / found } else { 1.0 };
+            self.trust += blend(TRUST_BANDWIDTH, dt) * (f64::from(trust) - self.trust);
+        }
+        self.trust
+    }
+
+    fn evaluate(&mut self, inputs: &[f64], out: &mut [f64]) {
+        let x = self.scaled(inputs);
+        let networks = if self.mode == Mode::MeanOfDraws { &mut self.draws[..] } else { std::slice::from_mut(&mut self.mean) };
+        let weight = self.trust / networks.len() as f64;
+        out.fill(0.0);
+        for network in networks {
+            for ((out, feature), mean) in out.iter_mut().zip(network.forward(&x)).zip(&self.feature_mean) {
+                *out += weight * f64::from(feature - mean);
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! A Gaussian belief about the outer weights, as the composite laws keep it.
+//!
+//! All outputs of a channel see the same features and noise, so they share one covariance.
+
+use nalgebra::{DMatrix, DVector};
+
+use super::Setup;
+use crate::projection::project;
+
+/// The standard deviations of the weights before any flight, in scales of the residual.
+const CONSTANT_SPREAD: f64 = 1.0;
+const LINEAR_SPREAD: f64 = 0.3;
+const FEATURE_SPREAD: f64 = 1.0;
+/// With a fleet's prior, this share of those is still added to the fleet's own spread: the next flight may be new.
+const NOVELTY: f64 = 0.2;
+
+/// The first rows belong to the weights. Any further ones are states of the law's own.
+pub(super) struct Belief {
+    /// One column for each output.
+    pub mean: DMatrix<f64>,
+    pub covariance: DMatrix<f64>,
+    /// Drift raises no weight's variance beyond this, however long nothing excites it.
+    ceiling: DVector<f64>,
+    bound: f64,
+}
+
+impl Belief {
+    pub fn new(setup: &Setup, own_states: usize) -> Self {
+        let terms = setup.layout.terms();
+        let spread = setup.layout.per_term(CONSTANT_SPREAD, LINEAR_SPREAD, FEATURE_SPREAD) * setup.channel.scale;
+        let mut mean = DMatrix::zeros(terms + own_states, setup.outputs());
+        let mut covariance = DMatrix::from_diagonal(&spread.component_mul(&spread));
+        if let Some((fleet_mean, fleet_covariance)) = setup.prior {
+            mean.rows_mut(0, terms).copy_from(&fleet_mean);
+            let constant = covariance[0];
+            covariance = covariance * NOVELTY.powi(2) + fleet_covariance;
+            covariance[0] += constant;
+        }
+        let mut belief = Self {
+            mean,
+            ceiling: covariance.diagonal(),
+            covariance: covariance.resize(terms + own_states, terms + own_states, 0.0),
+            bound: setup.bound(),
+        };
+        belief.project();
+        belief
+    }
+
+    /// Lets each weight wander by `variance(term)`.
+    pub fn drift(&mut self, variance: impl Fn(usize) -> f64) {
+        for (term, ceiling) in self.ceiling.iter().enumerate() {
+            let now = &mut self.covariance[(term, term)];
+            *now += variance(term).min(ceiling - *now).max(0.0);
+        }
+    }
+
+    /// The Kalman step for a measurement whose covariance with each row is `spread`, and whose own is `variance`.
+    pub fn correct(&mut self, spread: &DVector<f64>, variance: f64, misses: &[f64]) {
+        self.shift(spread, 1.0 / variance, misses);
+        self.covariance.ger(-1.0 / variance, spread, spread, 1.0);
+    }
+
+    /// Moves each output's column along `direction`, by `gain` times its amount.
+    pub fn shift(&mut self, direction: &DVector<f64>, gain: f64, amounts: &[f64]) {
+        for (mut column, amount) in self.mean.column_iter_mut().zip(amounts) {
+            column.rows_mut(0, direction.len()).axpy(gain * amount, direction, 1.0);
+        }
+    }
+
+    pub fn project(&mut self) {
+        let (rows, terms) = (self.mean.nrows(), self.ceiling.len());
+        for column in self.mean.as_mut_slice().chunks_exact_mut(rows) {
+            project(&mut column[..terms], self.bound);
+        }
+    }
+
+    /// `out = W'φ`.
+    pub fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
+        for (out, column) in out.iter_mut().zip(self.mean.column_iter()) {
+            *out = column.rows(0, phi.len()).dot(phi);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The gradient law of model reference adaptive control, `W' = Γ Proj(W, φ e'PB - (σ + ν|e'PB|) W)`.
+//!
+//! With `V = e'Pe + tr(W̃'W̃)/Γ` and a residual that the features span, `V' ≤ -e'Qe` for `σ = ν = 0`.
+//!
+//! The weights and the error form an oscillator of squared frequency `Γ|φ|² B'PB`. A plain Euler step diverges once
+//! that outruns the tick, so each step is divided by `1 + dt²·frequency²`, and the leakage is taken implicitly.
+//! Both changes vanish with `dt`, and keep any gain stable on a plant without lag.
+
+use nalgebra::{DMatrix, DMatrixView, DVector, DVectorView};
+
+use super::{OuterLayer, Setup, Step, weigh};
+use crate::projection::project_columns;
+
+pub(super) struct Gradient {
+    pub weights: DMatrix<f64>,
+    pub bound: f64,
+    rate: f64,
+    leakage: f64,
+    error_leakage: f64,
+    error_gain: f64,
+}
+
+impl Gradient {
+    pub fn new(setup: &mut Setup, terms: usize) -> Self {
+        let channel = setup.channel;
+        let default = 0.1 * channel.bandwidth.powi(2) / channel.error_gain;
+        Self {
+            weights: DMatrix::zeros(terms, setup.outputs()),
+            bound: setup.bound(),
+            rate: setup.gain("rate", default, "adaptation gain Γ"),
+            leakage: 0.0,
+            error_leakage: 0.0,
+            error_gain: channel.error_gain,
+        }
+    }
+
+    /// Adds σ- and e-modification.
+    pub fn leaky(self, setup: &mut Setup) -> Self {
+        Self {
+            leakage: setup.gain("leakage", 0.01, "σ-modification: decay of the weights, Γσ in 1/s"),
+            error_leakage: setup.gain("error_leakage", 0.01, "e-modification: decay per unit of error, Γν"),
+            ..self
+        }
+    }
+
+    /// The share of the weights that leakage leaves after this step.
+    pub fn retained(&self, step: &Step) -> f64 {
+        let error = DVectorView::from(step.error).norm();
+        1.0 / (1.0 + step.dt * (self.leakage + self.error_leakage * error))
+    }
+
+    /// `Γ dt`, reduced as far as features of this squared size need.
+    pub fn stride(&self, rate: f64, size: f64, dt: f64) -> f64 {
+        rate * dt / (1.0 + dt * dt * rate * size * self.error_gain)
+    }
+
+    /// One step along `phi`, which need not be the step's own.
+    pub fn descend(&mut self, phi: &DVector<f64>, step: &Step) {
+        let stride = self.stride(self.rate, phi.norm_squared(), step.dt);
+        let retained = self.retained(step);
+        self.weights.ger(stride * retained, phi, &DVectorView::from(step.error), retained);
+        project_columns(&mut self.weights, self.bound);
+    }
+}
+
+impl OuterLayer for Gradient {
+    fn update(&mut self, step: &Step) {
+        if step.adapt {
+            self.descend(step.phi, step);
+        }
+    }
+
+    fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
+        weigh(&self.weights, phi, out);
+    }
+
+    fn set_weights(&mut self, weights: DMatrixView<f64>) {
+        self.weights.copy_from(&weights);
+        project_columns(&mut self.weights, self.bound);
+    }
+}

@@ -1,0 +1,86 @@
+//! Neural-Fly's composite law (O'Connell et al., 2022), in its discrete Kalman form.
+//!
+//! `a' = -λa - Pφ(φ'a - y)/R + Pφs` and `P' = -2λP + Q - Pφφ'P/R`, with `y` the filtered measured residual and `s`
+//! the tracking error. The paper trains its features before the flight. Here the law gets what `predictive` gets: a
+//! constant, the linear terms, and the service's features and prior, with one head for each flight segment.
+
+use nalgebra::DVector;
+
+use super::belief::Belief;
+use super::residual::Regression;
+use super::{Law, Memory, OuterLayer, Setup, Step};
+use crate::features::Deep;
+use crate::signal::{Outputs, zeros};
+use crate::spec::Labels;
+
+pub(super) const LAW: Law = Law {
+    name: "neural-fly",
+    about: "the composite law on learned features, without look-ahead",
+    memory: Memory::Deep { labels: Labels::Measured, bayesian: false },
+    anticipates: false,
+    features: |blueprint, model, _| match model {
+        Some(model) => blueprint.linear_features().with_basis(Deep::new(model)),
+        None => blueprint.linear_features(),
+    },
+    layer: |setup| Box::new(Composite::new(setup)),
+};
+
+struct Composite {
+    belief: Belief,
+    regression: Regression,
+    drift: DVector<f64>,
+    noise: f64,
+    damping: f64,
+    tracking: f64,
+    spread: DVector<f64>,
+    miss: f64,
+}
+
+impl Composite {
+    fn new(setup: &mut Setup) -> Self {
+        let scale = setup.channel.scale.powi(2);
+        let constant = setup.gain("drift", 0.005, "Q of the constant, in squared scales a second");
+        let linear = setup.gain("linear_drift", 0.005, "Q of the linear terms");
+        let deep = setup.gain("feature_drift", 0.002, "Q of the features");
+        Self {
+            belief: Belief::new(setup, 0),
+            regression: Regression::new(setup),
+            drift: setup.layout.per_term(constant, linear, deep) * scale,
+            noise: scale * setup.gain("label_noise", 1e-4, "R, in squared scales times seconds").max(1e-12),
+            damping: setup.gain("leakage", 0.003, "λ, 1/s"),
+            tracking: setup.gain("tracking", 0.3 / setup.channel.error_gain, "weight of the tracking error"),
+            spread: DVector::zeros(setup.layout.terms()),
+            miss: 0.0,
+        }
+    }
+}
+
+impl OuterLayer for Composite {
+    fn update(&mut self, step: &Step) {
+        if !self.regression.update(step) || !step.adapt {
+            return;
+        }
+        let Regression { phi, label, .. } = &self.regression;
+        let kept = (-self.damping * step.dt).exp();
+        self.belief.mean *= kept;
+        self.belief.covariance *= kept * kept;
+        self.belief.drift(|term| self.drift[term] * step.dt);
+
+        let mut misses: Outputs = zeros(label.len());
+        self.belief.predict(phi, &mut misses);
+        misses.iter_mut().zip(label).for_each(|(miss, label)| *miss = label - *miss);
+        self.miss = misses.iter().map(|miss| miss * miss).sum();
+        self.spread.gemv(1.0, &self.belief.covariance, phi, 0.0);
+        self.belief.correct(&self.spread, phi.dot(&self.spread).max(0.0) + self.noise / step.dt, &misses);
+        self.belief.shift(&self.spread, self.tracking * step.dt, step.error);
+        self.belief.project();
+    }
+
+    fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
+        self.belief.predict(phi, out);
+    }
+
+    fn miss(&self) -> f64 {
+        self.miss
+    }
+}

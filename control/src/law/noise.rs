@@ -1,0 +1,75 @@
+//! Learns a Kalman filter's noise levels from its own misses, so that nobody has to state them.
+//!
+//! A filter with the right levels misses by white noise of the variance that it expects. So:
+//! - misses that change more than expected from tick to tick mean a noisier sensor;
+//! - misses that keep their sign mean a residual that drifts faster than assumed, and the reverse;
+//! - a run of misses far on one side means a jump, such as a dropped payload.
+
+use super::Setup;
+use crate::blend;
+use crate::signal::{Outputs, zeros};
+
+/// Misses count for at most this many standard deviations, so that one glitch changes little.
+const CLIP: f64 = 4.0;
+/// How fast the sensor's variance is followed, rad/s.
+const SENSOR_BANDWIDTH: f64 = 2.0;
+/// The filter on the misses that shows whether they keep their sign, rad/s.
+const RUN_BANDWIDTH: f64 = 25.0;
+/// A run whose square is this many times the expected one is a jump.
+const JUMP: f64 = 12.0;
+/// The drift stays within these multiples of the configured one.
+const DRIFT_RANGE: (f64, f64) = (0.02, 10.0);
+
+pub(super) struct NoiseLevels {
+    /// The variance of one measurement.
+    pub sensor: f64,
+    least_sensor: f64,
+    drift: f64,
+    jump: f64,
+    learning_rate: f64,
+    jump_gain: f64,
+    last: Outputs,
+    run: Outputs,
+}
+
+impl NoiseLevels {
+    pub fn new(setup: &mut Setup) -> Self {
+        let sensor = setup.channel.noise.powi(2);
+        Self {
+            sensor,
+            least_sensor: sensor,
+            drift: 1.0,
+            jump: 0.0,
+            learning_rate: setup.gain("drift_learning", 3.0, "how fast the drift follows the misses, 1/s"),
+            jump_gain: setup.gain("jump", 5.0, "extra drift after a jump, in multiples of the drift"),
+            last: zeros(setup.outputs()),
+            run: zeros(setup.outputs()),
+        }
+    }
+
+    /// The factor on the configured drift.
+    pub fn drift(&self) -> f64 {
+        self.drift + self.jump
+    }
+
+    /// Takes in one tick's misses, which the filter expected to have this `variance`.
+    pub fn learn(&mut self, misses: &[f64], variance: f64, dt: f64) {
+        let share = blend(RUN_BANDWIDTH, dt);
+        let (deviation, run_deviation) = (variance.sqrt(), (share / (2.0 - share)).sqrt());
+        let (mut change, mut persistence, mut longest) = (0.0, 0.0, 0.0_f64);
+        for ((miss, last), run) in misses.iter().zip(&mut self.last).zip(&mut self.run) {
+            let miss = (miss / deviation).clamp(-CLIP, CLIP);
+            change += (miss - *last).powi(2) / 2.0;
+            persistence += miss * *run / run_deviation;
+            *run += share * (miss - *run);
+            longest = longest.max((*run / run_deviation).powi(2));
+            *last = miss;
+        }
+        let outputs = misses.len() as f64;
+        self.sensor *= 1.0 + blend(SENSOR_BANDWIDTH, dt) * (change / outputs - 1.0);
+        self.sensor = self.sensor.clamp(self.least_sensor, 1e6 * self.least_sensor);
+        self.drift *= (self.learning_rate * dt * persistence / outputs).exp();
+        self.drift = self.drift.clamp(DRIFT_RANGE.0, DRIFT_RANGE.1);
+        self.jump = self.jump_gain * (longest - JUMP).max(0.0);
+    }
+}

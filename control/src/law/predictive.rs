@@ -1,0 +1,143 @@
+//! The default law's outer layer: one Kalman filter over the weights and the rates that they drive.
+//!
+//! For each output, with `y` the rate and `w` its column of `W`:
+//!
+//! ```text
+//! y⁺ = y + dt (modelled + w'φ)      w⁺ = w + drift      measured = y + noise
+//! ```
+//!
+//! The filter's miss on `y` is the prediction error of the residual, integrated, with the same filter on both sides
+//! and no derivative taken. It also gives the vehicle rates with less noise than the sensor's and no lag. The Lyapunov
+//! term `dt·γ·Σφ·e'PB` is added, with the weights' covariance `Σ` as its gain, and the weights are projected.
+
+use nalgebra::DVector;
+
+use super::belief::Belief;
+use super::noise::NoiseLevels;
+use super::{Law, Memory, OuterLayer, Setup, Step};
+use crate::features::Deep;
+use crate::signal::{Outputs, zeros};
+use crate::spec::Labels;
+
+pub(super) const LAW: Law = Law {
+    name: "predictive",
+    about: "a composite law on Bayesian features that looks ahead (the default)",
+    memory: Memory::Deep { labels: Labels::Measured, bayesian: true },
+    anticipates: true,
+    features: |blueprint, model, _| match model.map(Deep::new) {
+        Some(deep) if blueprint.adaptation.posterior => blueprint.linear_features().with_basis(deep.guarded()),
+        Some(deep) => blueprint.linear_features().with_basis(deep),
+        None => blueprint.linear_features(),
+    },
+    layer: |setup| Box::new(Filter::new(setup)),
+};
+
+/// Where the features are not trusted at all, the constant and linear terms drift this many times faster.
+const UNFAMILIAR_DRIFT: f64 = 5.0;
+/// With frozen weights, the rates follow the sensor at this many times the channel's bandwidth.
+const FROZEN_BANDWIDTH: f64 = 8.0;
+
+struct Filter {
+    /// The weights, and in the last row the rates.
+    belief: Belief,
+    levels: NoiseLevels,
+    drift: DVector<f64>,
+    /// The constant and the linear terms.
+    plain_terms: usize,
+    tracking: f64,
+    bandwidth: f64,
+    /// `Σφ`, and then a column of the covariance.
+    pull: DVector<f64>,
+    spread: DVector<f64>,
+    miss: f64,
+}
+
+impl Filter {
+    fn new(setup: &mut Setup) -> Self {
+        let scale = setup.channel.scale.powi(2);
+        let constant = setup.gain("drift", 0.005, "variance that the constant gains, in squared scales a second");
+        let linear = setup.gain("linear_drift", 0.001, "the same for the linear terms");
+        let deep = setup.gain("feature_drift", 0.001, "the same for the features");
+        let tracking = setup.gain("tracking", 1.0, "weight γ of the tracking error");
+        Self {
+            belief: Belief::new(setup, 1),
+            levels: NoiseLevels::new(setup),
+            drift: setup.layout.per_term(constant, linear, deep) * scale,
+            plain_terms: 1 + setup.layout.linear,
+            tracking: tracking / setup.channel.error_gain / scale,
+            bandwidth: setup.channel.bandwidth,
+            pull: DVector::zeros(setup.layout.terms()),
+            spread: DVector::zeros(setup.layout.terms() + 1),
+            miss: 0.0,
+        }
+    }
+
+    fn rates(&self) -> usize {
+        self.pull.len()
+    }
+
+    /// Moves the rates `share` of the way to the measurement, and unties them from the weights.
+    fn follow(&mut self, measured: &[f64], share: f64) {
+        let rates = self.rates();
+        for (rate, measured) in self.belief.mean.row_mut(rates).iter_mut().zip(measured) {
+            *rate += share * (measured - *rate);
+        }
+        self.belief.covariance.fill_row(rates, 0.0);
+        self.belief.covariance.fill_column(rates, 0.0);
+        self.belief.covariance[(rates, rates)] = self.levels.sensor;
+    }
+
+    /// Carries the covariance across the step, and leaves its column for the rates in `spread`.
+    fn propagate(&mut self, step: &Step) {
+        let rates = self.rates();
+        let drift = self.levels.drift() * step.dt;
+        let plain_drift = drift * (1.0 + UNFAMILIAR_DRIFT * (1.0 - step.trust));
+        self.belief.drift(|term| self.drift[term] * if term < self.plain_terms { plain_drift } else { drift });
+
+        let covariance = &mut self.belief.covariance;
+        self.spread.gemv(1.0, &covariance.columns(0, rates), step.phi, 0.0);
+        self.pull.copy_from(&self.spread.rows(0, rates));
+        self.spread[rates] = 2.0 * self.spread[rates] + step.dt * self.pull.dot(step.phi);
+        self.spread.axpy(1.0, &covariance.column(rates), step.dt);
+        covariance.set_column(rates, &self.spread);
+        covariance.row_mut(rates).tr_copy_from(&self.spread);
+    }
+}
+
+impl OuterLayer for Filter {
+    fn update(&mut self, step: &Step) {
+        if step.dt == 0.0 {
+            return self.follow(step.measured, 1.0);
+        }
+        let rates = self.rates();
+        let mut misses: Outputs = zeros(step.measured.len());
+        self.belief.predict(step.phi, &mut misses);
+        for (output, miss) in misses.iter_mut().enumerate() {
+            let rate = &mut self.belief.mean[(rates, output)];
+            *rate += step.dt * (step.modelled[output] + *miss);
+            *miss = step.measured[output] - *rate;
+        }
+        self.miss = misses.iter().map(|miss| miss * miss).sum();
+        if !step.adapt {
+            return self.follow(step.measured, crate::blend(FROZEN_BANDWIDTH * self.bandwidth, step.dt));
+        }
+        self.propagate(step);
+        let variance = self.spread[rates].max(0.0) + self.levels.sensor;
+        self.belief.correct(&self.spread, variance, &misses);
+        self.belief.shift(&self.pull, self.tracking * step.dt, step.error);
+        self.belief.project();
+        self.levels.learn(&misses, variance, step.dt);
+    }
+
+    fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
+        self.belief.predict(phi, out);
+    }
+
+    fn filtered(&self, out: &mut [f64]) {
+        out.iter_mut().zip(&self.belief.mean.row(self.rates())).for_each(|(out, rate)| *out = *rate);
+    }
+
+    fn miss(&self) -> f64 {
+        self.miss
+    }
+}

@@ -1,0 +1,101 @@
+//! A trained model: deep features, their posterior, and what the fleet knows about their head.
+
+use anyhow::{Result, ensure};
+use nalgebra::DMatrix;
+
+use crate::Spec;
+use crate::network::Layer;
+
+/// The most numbers that a model's networks may hold, draws included. It keeps a model under gRPC's 4 MiB.
+pub const MAX_PARAMETERS: usize = 750_000;
+/// The most features that a network may give.
+pub const MAX_FEATURES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    pub version: u64,
+    pub spec: Spec,
+    pub scaling: Scaling,
+    /// The network with the posterior's mean weights.
+    pub mean: Vec<Layer>,
+    /// Networks drawn from the posterior, once, so that the command does not chatter. A deterministic model has none.
+    pub draws: Vec<Vec<Layer>>,
+    /// Subtracted from the features, so that zero stands for the average of the training samples.
+    pub feature_mean: Vec<f32>,
+    /// The draws' disagreement that few training samples exceed.
+    pub familiar: f32,
+    pub prior: Prior,
+}
+
+/// The network takes `(input - centre) / scale`, for each of its inputs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scaling {
+    pub centre: Vec<f64>,
+    pub scale: Vec<f64>,
+}
+
+/// The mean and covariance of the fleet's heads. Rows are the constant, the linear terms and the features.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prior {
+    /// One column for each output.
+    pub mean: DMatrix<f64>,
+    /// One for each channel.
+    pub covariance: Vec<DMatrix<f64>>,
+}
+
+impl Scaling {
+    pub fn apply(&self, deep_inputs: impl Iterator<Item = f64>) -> impl Iterator<Item = f32> {
+        let scaled = deep_inputs.zip(&self.centre).zip(&self.scale).map(|((x, centre), scale)| (x - centre) / scale);
+        scaled.map(|x| x.clamp(-1e6, 1e6) as f32)
+    }
+}
+
+impl Model {
+    pub fn features(&self) -> usize {
+        self.feature_mean.len()
+    }
+
+    /// Checks that the parts fit each other and are finite, so that flying the model cannot panic.
+    pub fn check(&self) -> Result<()> {
+        self.spec.check()?;
+        let inputs = self.spec.deep_inputs().count();
+        let Scaling { centre, scale } = &self.scaling;
+        ensure!(centre.len() == inputs && scale.len() == inputs, "the scaling is not for {inputs} inputs");
+        ensure!(
+            centre.iter().all(|x| x.is_finite()) && scale.iter().all(|x| x.is_normal()),
+            "the scaling is not finite, or divides by zero"
+        );
+        ensure!((1..=MAX_FEATURES).contains(&self.features()), "a model has 1 to {MAX_FEATURES} features");
+        let mut parameters = 0;
+        for network in std::iter::once(&self.mean).chain(&self.draws) {
+            let mut width = inputs;
+            for layer in network {
+                let sized = layer.outputs > 0 && layer.values.len() == (width + 1) * layer.outputs;
+                ensure!(layer.inputs == width && sized, "a layer does not fit the one before it");
+                ensure!(layer.values.iter().all(|x| x.abs() < 1e6), "a weight is not finite, or is absurdly large");
+                (width, parameters) = (layer.outputs, parameters + layer.values.len());
+            }
+            ensure!(!network.is_empty() && width == self.features(), "the last layer does not give the features");
+        }
+        ensure!(parameters <= MAX_PARAMETERS, "it has {parameters} parameters; the limit is {MAX_PARAMETERS}");
+        ensure!(self.feature_mean.iter().all(|x| x.abs() <= 1.001), "a feature's mean is outside -1 to 1");
+        ensure!(self.familiar >= 0.0 && self.familiar.is_finite(), "the familiar disagreement is not a size");
+        self.check_prior()
+    }
+
+    fn check_prior(&self) -> Result<()> {
+        let terms = 1 + self.spec.head_inputs().count() + self.features();
+        let Prior { mean, covariance } = &self.prior;
+        ensure!(mean.shape() == (terms, self.spec.outputs()), "the prior's mean has the wrong shape");
+        crate::check::bounded("the prior's mean", mean.as_slice())?;
+        ensure!(covariance.len() == self.spec.channels.len(), "the prior needs one covariance for each channel");
+        for covariance in covariance {
+            ensure!(covariance.shape() == (terms, terms), "the prior's covariance has the wrong shape");
+            let slack = 1e-9 * covariance.trace() + 1e-30;
+            let symmetric = (covariance - covariance.transpose()).norm() <= slack;
+            let definite = (covariance + DMatrix::identity(terms, terms) * slack).cholesky().is_some();
+            ensure!(symmetric && definite, "the prior's covariance is not symmetric and positive semi-definite");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! What goes into a tick and what comes out. Everything has a fixed capacity, so nothing here allocates.
+
+use arrayvec::ArrayVec;
+use nalgebra::{Quaternion, UnitQuaternion, Vector3};
+
+/// The most states that a linear plant may have, and the most inputs of any features.
+pub const MAX_STATES: usize = 32;
+/// The most control inputs, or reference commands, that a linear plant may have.
+pub const MAX_OUTPUTS: usize = 12;
+
+pub type States = ArrayVec<f64, MAX_STATES>;
+pub type Outputs = ArrayVec<f64, MAX_OUTPUTS>;
+
+pub fn zeros<const N: usize>(len: usize) -> ArrayVec<f64, N> {
+    std::iter::repeat_n(0.0, len).collect()
+}
+
+/// One state of the plant, as it was measured.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    Multirotor(MultirotorInput),
+    Linear { x: States, r: Option<Outputs> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MultirotorInput {
+    pub position: Vector3<f64>,
+    pub velocity: Vector3<f64>,
+    pub q_world_body: Quaternion<f64>,
+    pub body_rate: Vector3<f64>,
+    /// Volts.
+    pub battery: Option<f64>,
+    pub reference: Option<Reference>,
+}
+
+/// A reference that the plant supplies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reference {
+    pub position: Vector3<f64>,
+    /// Velocity, acceleration, jerk and snap.
+    pub derivatives: [Option<Vector3<f64>>; 4],
+    pub yaw: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// `thrust` is in newtons.
+    Multirotor {
+        thrust: f64,
+        steering: Steering,
+    },
+    Linear {
+        u: Outputs,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Steering {
+    Torque(Vector3<f64>),
+    BodyRate(Vector3<f64>),
+    Attitude(UnitQuaternion<f64>),
+}
+
+impl Command {
+    /// The command's numbers: `u`, or the thrust and then the steering (a quaternion as x, y, z, w).
+    pub fn values(&self) -> Outputs {
+        match self {
+            Self::Linear { u } => u.clone(),
+            Self::Multirotor { thrust, steering } => {
+                let steering = match steering {
+                    Steering::Torque(vector) | Steering::BodyRate(vector) => vector.as_slice(),
+                    Steering::Attitude(attitude) => attitude.coords.as_slice(),
+                };
+                std::iter::once(thrust).chain(steering).copied().collect()
+            }
+        }
+    }
+}
+
+/// Why a state got no command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    Malformed,
+    NonFinite,
+    Repeated,
+    OutOfOrder,
+}
+
+impl Dropped {
+    pub const ALL: [Self; 4] = [Self::Malformed, Self::NonFinite, Self::Repeated, Self::OutOfOrder];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::NonFinite => "non_finite",
+            Self::Repeated => "repeated",
+            Self::OutOfOrder => "out_of_order",
+        }
+    }
+
+    /// Refuses numbers that no sensor could have measured.
+    pub(crate) fn unless_finite<'a>(values: impl IntoIterator<Item = &'a f64>) -> Result<(), Self> {
+        values.into_iter().all(|value| value.abs() <= crate::check::HUGE).then_some(()).ok_or(Self::NonFinite)
+    }
+}
+
+/// What one tick saw, in the form that every vehicle shares: `measured' = modelled + residual(inputs)`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    /// Seconds of flight.
+    pub t: f64,
+    /// Seconds since the previous observation, or zero if this one does not follow on from it.
+    pub dt: f64,
+    /// The inputs of the features, in the middle of the interval.
+    pub inputs: States,
+    /// The rates that the residual drives, at the end of the interval.
+    pub measured: Outputs,
+    /// The mean derivative of `measured` that the nominal model gives for the commands really applied.
+    pub modelled: Outputs,
+    /// The tracking error `B'Pe`, without the parts that would wind up against a limit.
+    pub error: Outputs,
+    /// The law's estimate of the residual, after it has seen the rest.
+    pub estimate: Outputs,
+}

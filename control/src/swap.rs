@@ -1,0 +1,112 @@
+//! Prepares a new model for the tick, away from it: fits its head to the recent flight, and tests it there.
+
+use std::collections::VecDeque;
+
+use nalgebra::{DMatrix, DVectorView};
+
+use crate::signal::Observation;
+use crate::spec::Labels;
+use crate::{Adaptive, Blueprint, Model};
+
+/// Seconds of flight that a new model is fitted to, and the most observations kept of them.
+const HISTORY: f64 = 8.0;
+const MAX_HISTORY: usize = 4000;
+/// With less history than this, in seconds, there is nothing to judge a model by, and the fleet's word is taken.
+const MIN_HISTORY: f64 = 1.0;
+/// The first part of the history only warms the filters up.
+const WARM_UP: f64 = 0.25;
+/// The ridge that holds a refitted head of the thesis's laws near the trained one, for each observation.
+const RIDGE: f64 = 1e-3;
+
+pub enum Verdict {
+    Take(Box<Adaptive>),
+    /// It predicts the recent flight worse than the current model, by this ratio of squared errors.
+    Worse(f64),
+}
+
+pub struct Fitter {
+    blueprint: Blueprint,
+    history: VecDeque<Observation>,
+    current: Option<Model>,
+    last_swap: Option<f64>,
+}
+
+impl Fitter {
+    /// `current` is the model that the controller started with.
+    pub fn new(blueprint: Blueprint, current: Option<Model>) -> Self {
+        Self { blueprint, history: VecDeque::new(), current, last_swap: None }
+    }
+
+    pub fn observe(&mut self, mut seen: Observation) {
+        // The tracking error came from the estimate that was flown, and says nothing about another.
+        seen.error.fill(0.0);
+        while self.history.len() >= MAX_HISTORY || self.history.front().is_some_and(|old| old.t < seen.t - HISTORY) {
+            self.history.pop_front();
+        }
+        self.history.push_back(seen);
+    }
+
+    /// The model that was last taken.
+    pub fn current(&self) -> Option<&Model> {
+        self.current.as_ref()
+    }
+
+    fn now(&self) -> f64 {
+        self.history.back().map_or(0.0, |seen| seen.t)
+    }
+
+    /// Whether the dwell time since the last swap has passed.
+    pub fn is_ready(&self) -> bool {
+        self.last_swap.is_none_or(|last| self.now() - last >= self.blueprint.adaptation.dwell)
+    }
+
+    /// `model` must have passed [`Model::check`] and fit the vehicle.
+    pub fn consider(&mut self, model: Model) -> Verdict {
+        let mut next = self.blueprint.build(Some(&model));
+        match self.blueprint.spec.labels {
+            Labels::Estimated => self.match_estimates(&mut next, &model),
+            Labels::Measured => {
+                let misses = self.replay(&mut next);
+                if self.history.front().is_some_and(|first| self.now() - first.t >= MIN_HISTORY) {
+                    let current = self.replay(&mut self.blueprint.build(self.current.as_ref()));
+                    let ratios = misses.iter().zip(current).map(|(new, old)| (new + 1e-30) / (old + 1e-30));
+                    let ratio = ratios.product::<f64>().powf(1.0 / misses.len() as f64);
+                    if ratio > 1.0 || ratio.is_nan() {
+                        return Verdict::Worse(ratio);
+                    }
+                }
+            }
+        }
+        (self.current, self.last_swap) = (Some(model), Some(self.now()));
+        Verdict::Take(next)
+    }
+
+    /// Runs the law over the history, which fits its head and covariance. Returns each channel's squared misses.
+    fn replay(&self, adaptive: &mut Adaptive) -> Vec<f64> {
+        let mut totals = vec![0.0; self.blueprint.channels.len()];
+        for (index, seen) in self.history.iter().enumerate() {
+            adaptive.update(seen, if index == 0 { 0.0 } else { seen.dt }, true);
+            if index as f64 >= WARM_UP * self.history.len() as f64 {
+                totals.iter_mut().zip(adaptive.misses()).for_each(|(total, miss)| *total += miss);
+            }
+        }
+        totals
+    }
+
+    /// Gives `adaptive` the head that best repeats the recent estimates, and repeats the last one exactly.
+    fn match_estimates(&self, adaptive: &mut Adaptive, model: &Model) {
+        let Some(last) = self.history.back() else { return };
+        let ridge = RIDGE * self.history.len() as f64;
+        let mut gram = DMatrix::identity(model.prior.mean.nrows(), model.prior.mean.nrows()) * ridge;
+        let mut moments = &model.prior.mean * ridge;
+        for seen in &self.history {
+            let phi = adaptive.phi(&seen.inputs);
+            gram.syger(1.0, phi, phi, 1.0);
+            moments.ger(1.0, phi, &DVectorView::from(&seen.estimate[..]), 1.0);
+        }
+        let Some(mut head) = gram.cholesky().map(|factor| factor.solve(&moments)) else { return };
+        let gap = DVectorView::from(&last.estimate[..]) - head.tr_mul(adaptive.phi(&last.inputs));
+        head.row_mut(0).iter_mut().zip(&gap).for_each(|(constant, gap)| *constant += gap);
+        adaptive.set_weights(&head);
+    }
+}

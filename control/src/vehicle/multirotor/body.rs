@@ -1,0 +1,126 @@
+//! The nominal multirotor: a rigid body behind lagging motors and, perhaps, an autopilot's loops.
+
+use nalgebra::{Quaternion, UnitQuaternion, Vector3};
+
+use super::airframe::Autopilot;
+use crate::GRAVITY;
+use crate::delay::{DelayLine, Lag, steps};
+use crate::signal::Steering;
+
+pub(super) const UP: Vector3<f64> = Vector3::new(0.0, 0.0, GRAVITY);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Body {
+    pub position: Vector3<f64>,
+    pub velocity: Vector3<f64>,
+    pub q_world_body: UnitQuaternion<f64>,
+    pub body_rate: Vector3<f64>,
+    /// What the motors give: thrust over mass, and torque over inertia.
+    pub thrust: f64,
+    pub torque: Vector3<f64>,
+}
+
+/// An acceleration in the world frame, and an angular one in the body frame.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Twist {
+    pub force: Vector3<f64>,
+    pub rotation: Vector3<f64>,
+}
+
+impl Twist {
+    pub fn from_outputs(outputs: &[f64]) -> Self {
+        Self { force: Vector3::from_column_slice(&outputs[..3]), rotation: Vector3::from_column_slice(&outputs[3..]) }
+    }
+
+    pub fn outputs(&self) -> crate::signal::Outputs {
+        self.force.iter().chain(&self.rotation).copied().collect()
+    }
+}
+
+impl Body {
+    pub fn axis(&self) -> Vector3<f64> {
+        self.q_world_body * Vector3::z()
+    }
+}
+
+/// The turn by a rotation vector that is small, as it is within one step: exact to the fourth order.
+pub(super) fn small_turn(angle: Vector3<f64>) -> UnitQuaternion<f64> {
+    UnitQuaternion::new_normalize(Quaternion::from_parts(1.0, angle * (0.5 + angle.norm_squared() / 24.0)))
+}
+
+impl Autopilot {
+    /// The torque over inertia that the motors are asked for, under the `steering` numbers of a command.
+    fn demand(&self, body: &Body, body_rate: Vector3<f64>, steering: &[f64]) -> Vector3<f64> {
+        let vector = Vector3::from_column_slice(&steering[..3]);
+        match *self {
+            Self::Torque { inertia } => vector.component_div(&inertia),
+            Self::BodyRate { rate_lag } => (vector - body_rate) / rate_lag,
+            Self::Attitude { rate_lag, attitude_lag } => {
+                let wanted = UnitQuaternion::new_normalize(Quaternion::from_parts(steering[3], vector));
+                ((body.q_world_body.inverse() * wanted).scaled_axis() / attitude_lag - body_rate) / rate_lag
+            }
+        }
+    }
+
+    /// The angular acceleration of a free body. Where the inertia is not known it is part of the residual.
+    pub fn gyroscopic(&self, body_rate: Vector3<f64>) -> Vector3<f64> {
+        match self {
+            Self::Torque { inertia } => inertia.component_mul(&body_rate).cross(&body_rate).component_div(inertia),
+            _ => Vector3::zeros(),
+        }
+    }
+
+    /// The inverse of `demand`: the steering that asks the motors for `torque`, if the body then turns at `body_rate`.
+    pub fn steer(&self, attitude: UnitQuaternion<f64>, body_rate: Vector3<f64>, torque: Vector3<f64>) -> Steering {
+        match *self {
+            Self::Torque { inertia } => Steering::Torque(torque.component_mul(&inertia)),
+            Self::BodyRate { rate_lag } => Steering::BodyRate(body_rate + torque * rate_lag),
+            Self::Attitude { rate_lag, attitude_lag } => {
+                let turn = (body_rate + torque * rate_lag) * attitude_lag;
+                Steering::Attitude(attitude * UnitQuaternion::from_scaled_axis(turn.cap_magnitude(2.0)))
+            }
+        }
+    }
+}
+
+pub(super) struct Nominal {
+    pub autopilot: Autopilot,
+    pub mass: f64,
+    pub motor_lag: f64,
+    pub delay: f64,
+    pub sent: DelayLine,
+}
+
+impl Nominal {
+    /// Runs `body` from `start` for `span` seconds on the commands that were sent, with `residual` added.
+    /// Returns the mean accelerations without it.
+    pub fn run(&self, body: &mut Body, start: f64, span: f64, residual: &Twist) -> Twist {
+        let longest = match self.autopilot {
+            Autopilot::Torque { .. } => 0.01,
+            Autopilot::BodyRate { rate_lag } | Autopilot::Attitude { rate_lag, .. } => rate_lag.min(0.01),
+        };
+        let (count, dt) = steps(span, longest);
+        let lag = Lag::new(self.motor_lag, dt);
+        let mut mean = Twist::default();
+        for step in 0..count {
+            let command = self.sent.mean(start + step as f64 * dt - self.delay, dt);
+            let midway_rate = body.body_rate + (body.torque + residual.rotation) * (dt / 2.0);
+            let half_turn = small_turn((body.body_rate + midway_rate * 2.0) * (dt / 6.0));
+            body.q_world_body *= half_turn;
+
+            let demand = self.autopilot.demand(body, midway_rate, &command[1..]);
+            let torque = Vector3::from_fn(|axis, _| lag.follow(&mut body.torque[axis], demand[axis]));
+            let rotation = torque + self.autopilot.gyroscopic(midway_rate);
+            let force = body.axis() * lag.follow(&mut body.thrust, command[0] / self.mass) - UP;
+
+            let gained = (force + residual.force) * dt;
+            body.position += (body.velocity + gained / 2.0) * dt;
+            body.velocity += gained;
+            body.body_rate += (rotation + residual.rotation) * dt;
+            body.q_world_body *= small_turn((body.body_rate * 2.0 + midway_rate) * (dt / 6.0));
+            mean.force += force / count as f64;
+            mean.rotation += rotation / count as f64;
+        }
+        mean
+    }
+}

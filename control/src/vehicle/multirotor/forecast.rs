@@ -1,0 +1,79 @@
+//! The residual that the next command must cancel, and how it is changing.
+//!
+//! An observer only knows the residual that was. A model can be evaluated along the reference, at the time the command
+//! acts and at two moments after, and the differences give the derivatives that the attitude must follow. The force
+//! depends on the thrust vector that cancels it, so each moment is a fixed point, found by damped steps from the last
+//! tick's answer.
+
+use nalgebra::Vector3;
+
+use super::body::{Body, Twist, UP};
+use super::guidance::Setpoint;
+use super::inputs::Inputs;
+use crate::handover::Estimator;
+
+const DAMPING: f64 = 0.8;
+const STEPS: usize = 2;
+/// The least seconds between the moments. Closer ones would magnify the network's rounding.
+const MIN_SPACING: f64 = 0.02;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Forecast {
+    /// The force residual and its first two derivatives.
+    pub force: [Vector3<f64>; 3],
+    pub rotation: Vector3<f64>,
+}
+
+impl Forecast {
+    /// The forecast that the residual stays as it is.
+    pub fn steady(residual: &Twist) -> Self {
+        Self { force: [residual.force, Vector3::zeros(), Vector3::zeros()], rotation: residual.rotation }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LookAhead {
+    forces: [Vector3<f64>; 3],
+    slope: Vector3<f64>,
+}
+
+/// The moment that a command is computed for.
+pub(super) struct Outlook<'a> {
+    /// The vehicle, as it is known or predicted `offset` seconds from now.
+    pub body: &'a Body,
+    pub offset: f64,
+    /// Seconds from now until the command is felt.
+    pub lead: f64,
+    pub setpoint: &'a Setpoint,
+}
+
+impl LookAhead {
+    /// `dt` is the time since the last call.
+    pub fn forecast(&mut self, outlook: &Outlook, inputs: &Inputs, estimator: &mut Estimator, dt: f64) -> Forecast {
+        let Outlook { body, offset, lead, setpoint } = *outlook;
+        let spacing = (lead - offset).max(MIN_SPACING);
+        let off_path = body.position - setpoint.later(0, offset);
+        let off_speed = body.velocity - setpoint.later(1, offset);
+        let mut rotation = Vector3::zeros();
+        for (moment, force) in self.forces.iter_mut().enumerate() {
+            let ahead = moment as f64 * spacing;
+            let position = setpoint.later(0, offset + ahead) + off_path + off_speed * ahead;
+            let velocity = setpoint.later(1, offset + ahead) + off_speed;
+            let acceleration = setpoint.later(2, offset + ahead);
+            let body_rate = body.body_rate;
+            *force += self.slope * dt;
+            for _ in 0..STEPS {
+                let there = inputs.at(position, velocity, acceleration + UP - *force, body_rate);
+                let residual = Twist::from_outputs(&estimator.predict(&there));
+                *force += (residual.force - *force) * DAMPING;
+                if moment == 1 {
+                    rotation = residual.rotation;
+                }
+            }
+        }
+        let [first, second, third] = self.forces;
+        self.slope = (third - first) / (2.0 * spacing);
+        let curvature = (third - second * 2.0 + first) / (spacing * spacing);
+        Forecast { force: [first, self.slope - curvature * spacing, curvature], rotation }
+    }
+}

@@ -1,0 +1,102 @@
+//! Geometric tracking control on SE(3), with tilt before yaw.
+//!
+//! The thrust vector that flies the reference is `F = a + g - f̂`. Its direction `n` turns at `n × F'/|F|`, with the
+//! derivative `n × (F'' - 2(n·F')n')/|F|`, and both are fed forward. Position and velocity errors add to `F`; the
+//! tilt error and then the rate error give the angular acceleration.
+
+use nalgebra::{UnitQuaternion, Vector3};
+
+use super::airframe::Airframe;
+use super::body::UP;
+use super::forecast::{Forecast, Outlook};
+use super::tuning::Tuning;
+use crate::GRAVITY;
+use crate::vehicle::unwound;
+
+/// A large position error is closed no faster than this, in m/s, and braked for at this, in m/s².
+const APPROACH_SPEED: f64 = 3.0;
+const APPROACH_BRAKING: f64 = 2.0;
+/// The thrust vector keeps this much upward part, in m/s², so that it has a direction.
+const MIN_LIFT: f64 = 0.2 * GRAVITY;
+const MAX_YAW_RATE: f64 = 2.0;
+
+/// What the motors should give, and the errors that led there.
+pub(super) struct Demand {
+    /// Over mass.
+    pub thrust: f64,
+    /// Angular acceleration in the body frame.
+    pub rotation: Vector3<f64>,
+    /// The body rate that the vehicle should have when the command is felt, less the one that it should have now.
+    pub rate_change: Vector3<f64>,
+    /// `B'Pe` of the force and of the rotation.
+    pub force_error: Vector3<f64>,
+    pub rotation_error: Vector3<f64>,
+}
+
+/// The rotation vector that takes the unit vector `from` to `to`.
+pub(super) fn turn_between(from: Vector3<f64>, to: Vector3<f64>) -> Vector3<f64> {
+    let axis = from.cross(&to);
+    let (sine, cosine) = (axis.norm(), from.dot(&to));
+    if sine > 1e-9 { axis * (sine.atan2(cosine) / sine) } else { Vector3::x() * cosine.min(0.0) }
+}
+
+/// The angle about the body's own z axis that would point its nose towards `yaw`.
+pub(super) fn yaw_error(q_world_body: UnitQuaternion<f64>, yaw: f64) -> f64 {
+    let (sin, cos) = yaw.sin_cos();
+    let left = q_world_body.inverse_transform_vector(&Vector3::new(-sin, cos, 0.0));
+    (-left.x).atan2(left.y)
+}
+
+/// The nearest thrust vector that the airframe may fly. Height comes before level motion.
+fn limited(wanted: Vector3<f64>, airframe: &Airframe, max_slope: f64) -> Vector3<f64> {
+    let most = airframe.max_thrust / airframe.mass;
+    let lift = wanted.z.max(MIN_LIFT).min(0.97 * most);
+    let level = wanted.xy().cap_magnitude((lift * max_slope).min((most * most - lift * lift).sqrt()));
+    level.push(lift)
+}
+
+pub(super) fn demand(outlook: &Outlook, forecast: &Forecast, gains: &Tuning, airframe: &Airframe, max_slope: f64) -> Demand {
+    let Outlook { body, offset, lead, setpoint } = *outlook;
+    let planned = setpoint.later(2, offset) + UP - forecast.force[0];
+    let planned_rate = setpoint.later(3, offset) - forecast.force[1];
+    let planned_curve = setpoint.later(4, lead) - forecast.force[2];
+
+    let mut off_path = body.position - setpoint.later(0, offset);
+    let off_speed = body.velocity - setpoint.later(1, offset);
+    let approach = APPROACH_SPEED.min((2.0 * APPROACH_BRAKING * off_path.norm()).sqrt());
+    off_path = off_path.cap_magnitude(approach * gains.velocity[0] / gains.position[0].max(1e-9));
+    let feedback = |part: usize| off_path * gains.position[part] + off_speed * gains.velocity[part];
+    let along = limited(planned, airframe, max_slope).normalize();
+    let wanted = planned - feedback(0) - along * along.dot(&(feedback(1) - feedback(0)));
+    let vector = limited(wanted, airframe, max_slope);
+    let withheld = wanted - vector;
+
+    // Turning with the plan helps only while the plan is being flown.
+    let size = vector.norm().max(GRAVITY / 2.0) * (1.0 + withheld.norm());
+    let direction = vector.normalize();
+    let turning = (planned_rate - direction * direction.dot(&planned_rate)) / size;
+    let tilt_rate = direction.cross(&turning);
+    let spin = setpoint.yaw_rate * direction.z;
+    let tilt_acceleration =
+        direction.cross(&(planned_curve - turning * (2.0 * direction.dot(&planned_rate)))) / size + turning * body.body_rate.z;
+
+    let to_body = |world: Vector3<f64>| body.q_world_body.inverse_transform_vector(&world);
+    let axis = body.axis();
+    let mut turn = to_body(turn_between(axis, direction));
+    turn.z = yaw_error(body.q_world_body, setpoint.yaw + setpoint.yaw_rate * offset);
+    let planned_body_rate = to_body(tilt_rate).xy().push(spin);
+    let tilt = (planned_body_rate.xy() + turn.xy() * gains.attitude).cap_magnitude(airframe.max_body_rate);
+    let yaw_rate = spin + (gains.yaw * turn.z).clamp(-MAX_YAW_RATE, MAX_YAW_RATE);
+    let off_rate = tilt.push(yaw_rate.clamp(-airframe.max_body_rate, airframe.max_body_rate)) - body.body_rate;
+    let planned_rotation = to_body(tilt_acceleration).xy().push(0.0);
+
+    let early = lead - offset;
+    let axis_then = axis + (body.q_world_body * body.body_rate).cross(&axis) * early;
+    Demand {
+        thrust: (vector + planned_rate * early / (1.0 + withheld.norm())).dot(&axis_then.normalize()),
+        rotation: planned_rotation - forecast.rotation + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),
+        rate_change: planned_rotation * early,
+        force_error: (off_speed + off_path * gains.force_blend).zip_map(&withheld, unwound),
+        rotation_error: body.body_rate - planned_body_rate - turn * gains.rotation_blend,
+    }
+}

@@ -1,0 +1,59 @@
+//! What a multirotor's features take.
+
+use anyhow::Result;
+use nalgebra::Vector3;
+
+use super::body::UP;
+use crate::config::FeatureChoice;
+use crate::signal::States;
+use crate::spec::InputSpec;
+use crate::vehicle::chosen;
+
+/// Each group's name, its members' names, and their typical size. The thrust vector is over mass, less gravity.
+const GROUPS: [(&str, &[&str], f64); 5] = [
+    ("velocity", &["vx", "vy", "vz"], 2.0),
+    ("thrust", &["tx", "ty", "tz"], 5.0),
+    ("position", &["px", "py", "pz"], 0.7),
+    ("body_rate", &["wx", "wy", "wz"], 3.0),
+    ("battery", &["battery"], 1.0),
+];
+const LINEAR: &[&str] = &["velocity", "thrust"];
+const DEEP: &[&str] = &["velocity", "thrust", "position"];
+
+pub(super) struct Inputs {
+    used: [bool; GROUPS.len()],
+    /// The last voltage that the plant sent.
+    pub battery: f64,
+}
+
+impl Inputs {
+    pub fn new(choice: &FeatureChoice) -> Result<(Self, Vec<InputSpec>)> {
+        let names = GROUPS.map(|(name, ..)| name);
+        let (linear, deep) = (chosen("linear", &choice.linear, &names, LINEAR)?, chosen("deep", &choice.deep, &names, DEEP)?);
+        let used = std::array::from_fn(|group| linear[group] || deep[group]);
+        let mut specs = Vec::new();
+        for (group, (_, members, scale)) in GROUPS.into_iter().enumerate().filter(|(group, _)| used[*group]) {
+            let spec = |name: &&str| InputSpec { name: name.to_string(), scale, linear: linear[group], deep: deep[group] };
+            specs.extend(members.iter().map(spec));
+        }
+        Ok((Self { used, battery: 0.0 }, specs))
+    }
+
+    pub fn at(&self, position: Vector3<f64>, velocity: Vector3<f64>, thrust: Vector3<f64>, body_rate: Vector3<f64>) -> States {
+        let mut inputs = States::new();
+        for (vector, used) in [velocity, thrust - UP, position, body_rate].iter().zip(self.used) {
+            if used {
+                inputs.extend([vector.x, vector.y, vector.z]);
+            }
+        }
+        inputs.extend(self.used[4].then_some(self.battery));
+        inputs
+    }
+}
+
+/// The default structured basis: mass error, and drag that is linear and quadratic in the velocity.
+pub(super) fn default_terms(inputs: &[InputSpec]) -> Vec<String> {
+    let linear = inputs.iter().filter(|input| input.linear).map(|input| &input.name);
+    let drag = linear.clone().filter(|name| GROUPS[0].1.contains(&name.as_str())).map(|name| format!("|{name}|*{name}"));
+    linear.cloned().chain(drag).collect()
+}

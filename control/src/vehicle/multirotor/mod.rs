@@ -1,0 +1,202 @@
+//! The multirotor. Its residual has two channels: a force over mass in the world frame, and an angular acceleration
+//! in the body frame.
+//!
+//! A tick runs the nominal model up to the new state, shows the law the difference, and then asks the geometric
+//! controller for a command. For a law that anticipates, the state is first filtered and run on across the delay.
+
+mod airframe;
+mod body;
+mod forecast;
+mod geometric;
+mod guidance;
+mod inputs;
+mod tuning;
+
+pub use airframe::{Airframe, Mode};
+use anyhow::Result;
+pub use guidance::Departure;
+use nalgebra::{UnitQuaternion, Vector3};
+
+use self::body::{Body, Nominal, Twist, UP, small_turn};
+use self::forecast::{Forecast, LookAhead, Outlook};
+use self::geometric::Demand;
+use self::guidance::Guidance;
+use self::inputs::Inputs;
+use self::tuning::Tuning;
+use super::{Description, Pace, Vehicle, unwound};
+use crate::adaptive::Channel;
+use crate::clock::Instant;
+use crate::delay::DelayLine;
+use crate::gains::Gains;
+use crate::handover::Estimator;
+use crate::signal::{MultirotorInput, Observation, Steering, zeros};
+use crate::{Command, Config, Dropped, GRAVITY, Input, Law, blend, check};
+
+/// The typical sizes of the residual: m/s² and rad/s².
+const FORCE_SCALE: f64 = 3.0;
+const ROTATION_SCALE: f64 = 10.0;
+
+struct Multirotor {
+    airframe: Airframe,
+    /// The tangent of the largest tilt.
+    max_slope: f64,
+    tuning: Tuning,
+    anticipates: bool,
+    look_ahead: Option<LookAhead>,
+    nominal: Nominal,
+    guidance: Guidance,
+    inputs: Inputs,
+    pace: Pace,
+    started: bool,
+    /// The best estimate of the state at the last tick.
+    body: Body,
+    residual: Twist,
+    error: Twist,
+}
+
+pub(super) fn build(airframe: &Airframe, config: &Config, law: &Law, gains: &mut Gains) -> Result<(Box<dyn Vehicle>, Description)> {
+    let autopilot = check::under("multirotor", airframe.check())?;
+    check::under("trajectory", config.trajectory.check(3))?;
+    let (inputs, specs) = Inputs::new(&config.features)?;
+    let tuning = Tuning::new(airframe, autopilot, law.anticipates, gains);
+    let channel = |name, prefix, outputs, scale, noise, bandwidth| Channel { name, prefix, outputs, scale, noise, bandwidth, error_gain: 1.0 };
+    let channels = vec![
+        channel("force", "force_", 0..3, FORCE_SCALE, airframe.velocity_noise, tuning.velocity[0]),
+        channel("rotation", "rotation_", 3..6, ROTATION_SCALE, airframe.body_rate_noise, tuning.attitude),
+    ];
+    let vehicle = Multirotor {
+        airframe: airframe.clone(),
+        max_slope: airframe.max_tilt.tan(),
+        tuning,
+        anticipates: law.anticipates,
+        look_ahead: (law.anticipates && config.adaptation.look_ahead).then(LookAhead::default),
+        nominal: Nominal { autopilot, mass: airframe.mass, motor_lag: airframe.motor_lag, delay: airframe.delay, sent: DelayLine::new(zeros(4)) },
+        guidance: Guidance::new(config.trajectory.clone()),
+        inputs,
+        pace: Pace::new(airframe.delay + airframe.motor_lag / tuning.boost),
+        started: false,
+        body: Body::default(),
+        residual: Twist::default(),
+        error: Twist::default(),
+    };
+    Ok((Box::new(vehicle), Description { terms: inputs::default_terms(&specs), inputs: specs, channels }))
+}
+
+impl Multirotor {
+    /// Hover thrust, and no turning.
+    fn neutral(&self, q_world_body: UnitQuaternion<f64>) -> Command {
+        let steering = self.nominal.autopilot.steer(q_world_body, Vector3::zeros(), Vector3::zeros());
+        Command::Multirotor { thrust: self.airframe.mass * GRAVITY, steering }
+    }
+
+    /// Shows the law the interval that ended with `state`, and updates the estimates of the body and the residual.
+    fn observe(&mut self, now: Instant, state: &MultirotorInput, estimator: &mut Estimator, seen: &mut Observation) {
+        let q_world_body = UnitQuaternion::new_normalize(state.q_world_body);
+        let measured = Body { position: state.position, velocity: state.velocity, q_world_body, body_rate: state.body_rate, ..self.body };
+        if !std::mem::replace(&mut self.started, true) {
+            self.nominal.sent.restart(self.neutral(q_world_body).values());
+            self.body = Body { thrust: GRAVITY, ..measured };
+        } else if now.dt == 0.0 {
+            self.body = measured;
+        }
+        self.inputs.battery = state.battery.unwrap_or(self.inputs.battery);
+
+        let before = self.body;
+        let body = &mut self.body;
+        let modelled = self.nominal.run(body, now.t - now.dt, now.dt, &self.residual);
+        seen.inputs = self.inputs.at(
+            before.position.lerp(&body.position, 0.5),
+            before.velocity.lerp(&body.velocity, 0.5),
+            modelled.force + UP,
+            before.body_rate.lerp(&body.body_rate, 0.5),
+        );
+        seen.measured = Twist { force: state.velocity, rotation: state.body_rate }.outputs();
+        (seen.modelled, seen.error) = (modelled.outputs(), self.error.outputs());
+        estimator.update(seen);
+
+        if self.anticipates {
+            let rates = Twist::from_outputs(&estimator.filtered(&seen.measured));
+            let share = blend(self.tuning.fusion, now.dt);
+            body.position += (state.position - body.position) * share + (rates.force - body.velocity) * (now.dt / 2.0);
+            let miss = (body.q_world_body.inverse() * q_world_body).scaled_axis();
+            body.q_world_body *= small_turn(miss * share + (rates.rotation - body.body_rate) * (now.dt / 2.0));
+            body.q_world_body.renormalize_fast();
+            (body.velocity, body.body_rate) = (rates.force, rates.rotation);
+        } else {
+            *body = Body { thrust: body.thrust, torque: body.torque, ..measured };
+        }
+        seen.estimate = estimator.predict(&self.inputs.at(body.position, body.velocity, body.axis() * body.thrust, body.body_rate));
+        self.residual = Twist::from_outputs(&seen.estimate);
+    }
+
+    /// Turns what the motors should give into a command within the limits.
+    fn actuate(&mut self, outlook: &Outlook, demand: &Demand) -> Command {
+        let Outlook { body, offset, lead, .. } = *outlook;
+        let Airframe { mass, max_thrust, max_body_rate, max_angular_acceleration: most, delay, .. } = self.airframe;
+        let boost = self.tuning.boost;
+        let thrust = (mass * (body.thrust + boost * (demand.thrust - body.thrust))).clamp(0.0, max_thrust);
+        let wanted = body.torque.lerp(&(demand.rotation - self.nominal.autopilot.gyroscopic(body.body_rate)), boost);
+        let torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
+        self.error = Twist { force: demand.force_error, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
+
+        // An autopilot compares the command with the state that it finds on arrival, half a period on.
+        let wait = delay - offset + self.pace.period / 2.0;
+        let body_rate = body.body_rate + demand.rate_change * (wait / (lead - offset));
+        let attitude = body.q_world_body * small_turn(body.body_rate * wait);
+        let steering = match self.nominal.autopilot.steer(attitude, body_rate, torque) {
+            Steering::BodyRate(rate) => Steering::BodyRate(rate.cap_magnitude(max_body_rate)),
+            Steering::Attitude(attitude) => Steering::Attitude(self.upright(attitude)),
+            torque => torque,
+        };
+        Command::Multirotor { thrust, steering }
+    }
+
+    /// Limits the tilt, and picks the quaternion's sign nearer to the last command, so that commands can be averaged.
+    fn upright(&self, attitude: UnitQuaternion<f64>) -> UnitQuaternion<f64> {
+        let turn = geometric::turn_between(attitude * Vector3::z(), Vector3::z());
+        let excess = turn - turn.cap_magnitude(self.airframe.max_tilt);
+        let attitude = UnitQuaternion::from_scaled_axis(excess) * attitude;
+        let agreement: f64 = attitude.coords.iter().zip(&self.nominal.sent.last()[1..]).map(|(a, b)| a * b).sum();
+        UnitQuaternion::new_normalize(attitude.into_inner() * agreement.signum())
+    }
+}
+
+impl Vehicle for Multirotor {
+    fn admit(&self, input: &Input) -> Result<(), Dropped> {
+        let Input::Multirotor(state) = input else { return Err(Dropped::Malformed) };
+        Dropped::unless_finite([&state.position, &state.velocity, &state.body_rate].into_iter().flatten())?;
+        Dropped::unless_finite(state.q_world_body.coords.iter().chain(&state.battery))?;
+        if let Some(reference) = &state.reference {
+            let derivatives = reference.derivatives.iter().flatten().flatten();
+            Dropped::unless_finite(reference.position.iter().chain(derivatives).chain(&reference.yaw))?;
+        }
+        (0.8..1.25).contains(&state.q_world_body.norm_squared()).then_some(()).ok_or(Dropped::Malformed)
+    }
+
+    fn step(&mut self, now: Instant, input: &Input, estimator: &mut Estimator, seen: &mut Observation) -> Command {
+        let Input::Multirotor(state) = input else { return self.neutral(self.body.q_world_body) };
+        self.pace.update(now.dt);
+        self.observe(now, state, estimator, seen);
+        let heading = || -geometric::yaw_error(self.body.q_world_body, 0.0);
+        let setpoint = self.guidance.update(now.t, state.reference.as_ref(), self.body.position, heading);
+
+        let mut body = self.body;
+        let offset = if self.anticipates { self.airframe.delay } else { 0.0 };
+        self.nominal.run(&mut body, now.t, offset, &self.residual);
+        let lead = self.airframe.delay + self.airframe.motor_lag / self.tuning.boost + self.pace.period / 2.0;
+        let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint };
+        let forecast = match &mut self.look_ahead {
+            Some(look_ahead) => look_ahead.forecast(&outlook, &self.inputs, estimator, now.dt),
+            None => Forecast::steady(&self.residual),
+        };
+        let demand = geometric::demand(&outlook, &forecast, &self.tuning.slowed(self.pace.speed()), &self.airframe, self.max_slope);
+        let mut command = self.actuate(&outlook, &demand);
+        if !command.values().iter().all(|value| value.is_finite()) {
+            command = self.neutral(UnitQuaternion::new_normalize(state.q_world_body));
+            (self.started, self.body, self.residual, self.error) = Default::default();
+            self.look_ahead.iter_mut().for_each(|look_ahead| *look_ahead = LookAhead::default());
+        }
+        self.nominal.sent.push(now.t, command.values());
+        command
+    }
+}

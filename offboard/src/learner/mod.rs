@@ -1,0 +1,161 @@
+//! One fleet's learning, with no clock or thread of its own: samples go in, and better models come out.
+
+mod appraisal;
+mod buffer;
+mod heads;
+pub mod net;
+mod settings;
+mod trainer;
+
+use anyhow::Result;
+use dmrac_control::features::{Basis, Deep, Features};
+use dmrac_control::label::Sample;
+use dmrac_control::model::Prior;
+use dmrac_control::spec::Labels;
+use dmrac_control::{Model, Spec};
+use nalgebra::{DMatrix, DVector};
+
+use self::appraisal::{Group, appraise, groups};
+use self::buffer::Buffer;
+pub use self::buffer::Source;
+use self::heads::Design;
+pub use self::settings::Settings;
+use self::trainer::Trainer;
+
+/// A round of training is due after this many new samples: a second of one vehicle's flight.
+const ROUND: usize = 20;
+/// The most steps in a round, so that a large fleet still gets its models often.
+const MAX_STEPS: usize = 2000;
+/// A model is judged on no fewer held-out samples than this.
+const MIN_HELD_OUT: usize = 10;
+/// To be published, a model's held-out loss must be below this share of the last one's.
+const MARGIN: f64 = 0.995;
+/// The share of the training samples whose disagreement counts as familiar.
+const FAMILIAR: f64 = 0.95;
+
+pub struct Learner {
+    spec: Spec,
+    settings: Settings,
+    design: Design,
+    buffer: Buffer,
+    trainer: Trainer,
+    /// What the independence test and the eviction see of a sample.
+    features: Features,
+    published: Option<Model>,
+    fresh: usize,
+}
+
+/// What a round of training came to.
+pub struct Round {
+    /// The held-out loss of the new features, and of those that they had to beat.
+    pub loss: f64,
+    pub loss_to_beat: f64,
+    pub published: Option<Model>,
+}
+
+impl Learner {
+    /// `settings` and `spec` have been checked. `published` is the fleet's last model, if it has one.
+    pub fn new(spec: &Spec, settings: &Settings, published: Option<Model>) -> Result<Self> {
+        let design = Design::new(spec, if spec.labels == Labels::Measured { settings.correlation } else { 0.0 });
+        let mut learner = Self {
+            spec: spec.clone(),
+            settings: settings.clone(),
+            buffer: Buffer::new(settings, design.plain_terms() + settings.features()),
+            design,
+            trainer: Trainer::new(spec, settings, published.as_ref())?,
+            features: Features::default(),
+            published,
+            fresh: 0,
+        };
+        learner.adopt_features(&learner.snapshot()?);
+        Ok(learner)
+    }
+
+    pub fn ingest(&mut self, source: Source, samples: &[Sample]) {
+        for sample in samples {
+            let mut phi = DVector::zeros(self.features.layout().terms());
+            self.features.evaluate(&sample.inputs, phi.as_mut_slice());
+            self.fresh += usize::from(self.buffer.offer(source, sample, phi));
+        }
+    }
+
+    /// The source will send no more.
+    pub fn end(&mut self, source: Source) {
+        self.buffer.end(source);
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.buffer.size()
+    }
+
+    /// Trains for as long as the new samples have earned, if a round is due.
+    pub fn train(&mut self) -> Result<Option<Round>> {
+        if self.fresh < ROUND {
+            return Ok(None);
+        }
+        let steps = (std::mem::take(&mut self.fresh) as f64 * self.settings.steps_per_sample) as usize;
+        let groups = groups(&self.buffer, self.spec.labels);
+        if groups.is_empty() {
+            return Ok(None);
+        }
+        self.trainer.rescale(self.buffer.points());
+        self.trainer.train(&groups, &self.design, steps.min(MAX_STEPS))?;
+        let mut candidate = self.snapshot()?;
+        candidate.draws = self.trainer.net.draws(self.settings.draws, &mut self.trainer.random)?;
+        describe_samples(&mut candidate, &groups);
+        let round = self.judge(candidate.clone(), &groups);
+        self.adopt_features(&candidate);
+        if let Some(model) = round.as_ref().and_then(|round| round.published.as_ref()) {
+            self.published = Some(model.clone());
+        }
+        Ok(round)
+    }
+
+    fn judge(&self, mut candidate: Model, groups: &[Group]) -> Option<Round> {
+        if groups.iter().map(|group| group.held_out.len()).sum::<usize>() < MIN_HELD_OUT {
+            return None;
+        }
+        let appraise = |model| appraise(groups, &self.design, model, &self.spec, &self.settings);
+        let (appraisal, loss_to_beat) = (appraise(Some(&candidate))?, appraise(self.published.as_ref())?.loss);
+        let loss = appraisal.loss;
+        let published = (loss < MARGIN * loss_to_beat).then(|| {
+            candidate.prior = appraisal.prior(groups, &candidate);
+            candidate
+        });
+        Some(Round { loss, loss_to_beat, published })
+    }
+
+    /// The network as it stands, as the next version, with no draws and no prior yet.
+    fn snapshot(&self) -> Result<Model> {
+        Ok(Model {
+            version: self.published.as_ref().map_or(0, |model| model.version) + 1,
+            spec: self.spec.clone(),
+            scaling: self.trainer.scaling.clone(),
+            mean: self.trainer.net.mean()?,
+            draws: Vec::new(),
+            feature_mean: vec![0.0; self.settings.features()],
+            familiar: 0.0,
+            prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
+        })
+    }
+
+    fn adopt_features(&mut self, model: &Model) {
+        self.features = Features::default().with_linear(self.spec.head_inputs()).with_basis(Deep::new(model));
+        self.buffer.refresh(|inputs, phi| self.features.evaluate(inputs, phi));
+    }
+}
+
+/// Records in `model` the mean of its features on the training samples, and how far its draws disagree there.
+fn describe_samples(model: &mut Model, groups: &[Group]) {
+    let mut deep = Deep::new(model);
+    let (mut features, mut sum) = (DVector::zeros(model.features()), DVector::zeros(model.features()));
+    let mut disagreements = Vec::new();
+    for point in groups.iter().flat_map(|group| &group.training) {
+        deep.evaluate(&point.now, features.as_mut_slice());
+        sum += &features;
+        disagreements.push(deep.disagreement(&point.now));
+    }
+    model.feature_mean = sum.iter().map(|sum| (sum / disagreements.len() as f64) as f32).collect();
+    let rank = (FAMILIAR * disagreements.len() as f64) as usize;
+    model.familiar = *disagreements.select_nth_unstable_by(rank, f32::total_cmp).1;
+}

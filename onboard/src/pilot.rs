@@ -1,0 +1,57 @@
+//! The tick, with its ends of the rings. It never allocates, frees, locks or waits.
+
+use anyhow::Result;
+use dmrac_control::signal::{Observation, Outputs};
+use dmrac_control::{Adaptive, Command, Config, Controller, Dropped, Input, Model};
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::Steward;
+
+/// Ticks by which the steward may fall behind before records are lost.
+const BACKLOG: usize = 2048;
+
+/// What one tick saw and did.
+pub struct Record {
+    /// The plant's time.
+    pub stamp: f64,
+    pub observation: Observation,
+    pub command: Outputs,
+    pub model: Option<u64>,
+    /// How many records before this one were lost.
+    pub lost: u64,
+}
+
+pub struct Pilot {
+    controller: Controller,
+    records: Producer<Record>,
+    lost: u64,
+    fitted: Consumer<Box<Adaptive>>,
+    retired: Producer<Box<Adaptive>>,
+}
+
+/// The two halves of one flight, which starts with `model` if there is one.
+pub fn crew(config: &Config, model: Option<Model>) -> Result<(Pilot, Steward)> {
+    let (controller, blueprint) = Controller::new(config, model.as_ref())?;
+    let (records, recorded) = RingBuffer::new(BACKLOG);
+    let (to_pilot, fitted) = RingBuffer::new(1);
+    let (retired, from_pilot) = RingBuffer::new(1);
+    let pilot = Pilot { controller, records, lost: 0, fitted, retired };
+    Ok((pilot, Steward::new(blueprint, model, recorded, to_pilot, from_pilot)))
+}
+
+impl Pilot {
+    pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Command, Dropped> {
+        if !self.retired.is_full()
+            && let Some(old) = self.controller.take_retired()
+        {
+            // There is room, so this cannot fail and free it here.
+            self.retired.push(old).ok();
+        }
+        self.controller.swap(|| self.fitted.pop().ok());
+        let output = self.controller.tick(stamp, input)?;
+        let observation = output.observation.clone();
+        let record = Record { stamp, observation, command: output.command.values(), model: output.model, lost: self.lost };
+        self.lost = if self.records.push(record).is_ok() { 0 } else { self.lost + 1 };
+        Ok(output.command)
+    }
+}

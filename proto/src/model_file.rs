@@ -1,0 +1,177 @@
+//! A model as a safetensors file. `docs/formats.md` lists the tensors.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use dmrac_control::features::{Basis, Deep};
+use dmrac_control::model::{Prior, Scaling};
+use dmrac_control::network::Layer;
+use dmrac_control::{Model, Spec};
+use nalgebra::DMatrix;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+/// gRPC's limit on a message.
+pub const MAX_BYTES: usize = 4 << 20;
+/// The one key of the file's metadata. With several, their order would differ from run to run.
+const KEY: &str = "dmrac";
+/// Processors round differently, by far less than this.
+const TOLERANCE: f64 = 1e-3;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    version: u64,
+    spec: Spec,
+    familiar: f32,
+    crc32: u32,
+}
+
+/// Tensors by name: type, shape and little-endian bytes.
+#[derive(Default)]
+struct Tensors(BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>);
+
+impl Tensors {
+    fn put_f32<'a>(&mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = &'a f32>) {
+        self.0.insert(name.into(), (Dtype::F32, shape.into(), values.into_iter().flat_map(|x| x.to_le_bytes()).collect()));
+    }
+
+    fn put_f64<'a>(&mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = &'a f64>) {
+        self.0.insert(name.into(), (Dtype::F64, shape.into(), values.into_iter().flat_map(|x| x.to_le_bytes()).collect()));
+    }
+
+    fn get<const RANK: usize>(&self, name: &str, wanted: Dtype) -> Result<([usize; RANK], &[u8])> {
+        let (dtype, shape, bytes) = self.0.get(name).with_context(|| format!("it has no tensor {name}"))?;
+        let shape = shape[..].try_into().ok().filter(|_| *dtype == wanted && !bytes.is_empty());
+        Ok((shape.with_context(|| format!("{name} must be {wanted:?}, with {RANK} axes, and not empty"))?, bytes))
+    }
+
+    fn f32s<const RANK: usize>(&self, name: &str) -> Result<([usize; RANK], Vec<f32>)> {
+        let (shape, bytes) = self.get(name, Dtype::F32)?;
+        Ok((shape, bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()))
+    }
+
+    fn f64s<const RANK: usize>(&self, name: &str) -> Result<([usize; RANK], Vec<f64>)> {
+        let (shape, bytes) = self.get(name, Dtype::F64)?;
+        Ok((shape, bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect()))
+    }
+
+    fn crc32(&self) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        self.0.values().for_each(|(_, _, bytes)| crc.update(bytes));
+        crc.finalize()
+    }
+}
+
+fn features_at(model: &Model, inputs: &[f64]) -> Vec<f64> {
+    let mut features = vec![0.0; model.features()];
+    Deep::new(model).evaluate(inputs, &mut features);
+    features
+}
+
+/// A point that differs in every input, near the middle of the training samples.
+fn known_input(model: &Model) -> Vec<f64> {
+    let mut inputs = vec![0.0; model.spec.inputs.len()];
+    for (index, (at, _)) in model.spec.deep_inputs().enumerate() {
+        inputs[at] = model.scaling.centre[index] + model.scaling.scale[index] * 0.5 * (index as f64 + 1.0).sin();
+    }
+    inputs
+}
+
+pub fn encode(model: &Model) -> Result<Vec<u8>> {
+    model.check()?;
+    let mut tensors = Tensors::default();
+    let networks: Vec<&Vec<Layer>> = std::iter::once(&model.mean).chain(&model.draws).collect();
+    for (index, layer) in model.mean.iter().enumerate() {
+        let shape = [networks.len(), layer.inputs + 1, layer.outputs];
+        tensors.put_f32(&format!("layer.{index}"), &shape, networks.iter().flat_map(|network| &network[index].values));
+    }
+    tensors.put_f32("feature_mean", &[model.features()], &model.feature_mean);
+    let Prior { mean, covariance } = &model.prior;
+    tensors.put_f64("prior.mean", &[mean.nrows(), mean.ncols()], &mean.transpose());
+    tensors.put_f64("prior.covariance", &[covariance.len(), mean.nrows(), mean.nrows()], covariance.iter().flatten());
+    let input = known_input(model);
+    let output = features_at(model, &input);
+    let Scaling { centre, scale } = &model.scaling;
+    for (name, values) in [("input.centre", centre), ("input.scale", scale), ("check.input", &input), ("check.features", &output)] {
+        tensors.put_f64(name, &[values.len()], values);
+    }
+
+    let header = Header { format: FORMAT, version: model.version, spec: model.spec.clone(), familiar: model.familiar, crc32: tensors.crc32() };
+    let views = tensors.0.iter().map(|(name, (dtype, shape, bytes))| Ok((name, TensorView::new(*dtype, shape.clone(), bytes)?)));
+    let metadata = [(KEY.to_string(), serde_json::to_string(&header)?)].into();
+    let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?;
+    check_size(&bytes).map(|()| bytes)
+}
+
+fn check_size(bytes: &[u8]) -> Result<()> {
+    ensure!(bytes.len() < MAX_BYTES, "a model file must be smaller than {MAX_BYTES} bytes");
+    Ok(())
+}
+
+fn header(bytes: &[u8]) -> Result<Header> {
+    #[derive(Deserialize)]
+    struct Format {
+        format: u32,
+    }
+    let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is not a whole safetensors file")?;
+    let text = metadata.metadata().as_ref().and_then(|keys| keys.get(KEY)).context("it is not a dmrac model")?;
+    let Format { format } = serde_json::from_str(text).context("its header is damaged")?;
+    ensure!(format == FORMAT, "it has format version {format}, and this release reads {FORMAT}");
+    serde_json::from_str(text).context("its header is damaged")
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Model> {
+    check_size(bytes)?;
+    let header = header(bytes)?;
+    let stored = SafeTensors::deserialize(bytes)?.tensors().into_iter();
+    let tensors = Tensors(stored.map(|(name, view)| (name, (view.dtype(), view.shape().into(), view.data().into()))).collect());
+    ensure!(tensors.crc32() == header.crc32, "it is corrupt: its checksum does not match");
+
+    let mut networks: Vec<Vec<Layer>> = Vec::new();
+    for name in (0..).map(|index| format!("layer.{index}")).take_while(|name| tensors.0.contains_key(name)) {
+        let ([count, rows, outputs], values) = tensors.f32s(&name)?;
+        ensure!(networks.is_empty() || networks.len() == count, "{name} has another number of draws than layer.0");
+        networks.resize(count, Vec::new());
+        for (network, values) in networks.iter_mut().zip(values.chunks_exact(rows * outputs)) {
+            network.push(Layer { inputs: rows - 1, outputs, values: values.into() });
+        }
+    }
+    ensure!(!networks.is_empty(), "it has no tensor layer.0");
+    let vector = |name: &str| tensors.f64s::<1>(name).map(|(_, values)| values);
+    let ([terms, outputs], mean) = tensors.f64s("prior.mean")?;
+    let ([_, rows, columns], covariance) = tensors.f64s("prior.covariance")?;
+    let model = Model {
+        version: header.version,
+        spec: header.spec,
+        scaling: Scaling { centre: vector("input.centre")?, scale: vector("input.scale")? },
+        mean: networks.remove(0),
+        draws: networks,
+        feature_mean: tensors.f32s::<1>("feature_mean")?.1,
+        familiar: header.familiar,
+        prior: Prior {
+            mean: DMatrix::from_row_slice(terms, outputs, &mean),
+            covariance: covariance.chunks_exact(rows * columns).map(|one| DMatrix::from_column_slice(rows, columns, one)).collect(),
+        },
+    };
+    model.check()?;
+
+    let (input, expected) = (vector("check.input")?, vector("check.features")?);
+    let sized = input.len() == model.spec.inputs.len() && expected.len() == model.features();
+    ensure!(
+        sized && features_at(&model, &input).iter().zip(expected).all(|(got, expected)| (got - expected).abs() < TOLERANCE),
+        "it fails its known-answer check"
+    );
+    Ok(model)
+}
+
+/// Errors name the file.
+pub fn read(path: &Path) -> Result<Model> {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_end(&mut bytes));
+    file.map_err(anyhow::Error::from).and_then(|_| decode(&bytes)).with_context(|| path.display().to_string())
+}

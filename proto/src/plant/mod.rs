@@ -1,0 +1,153 @@
+//! The plant protocol: one JSON object in each UDP datagram. `docs/simulator.md` describes it.
+
+mod strict;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use anyhow::{Context, bail};
+use dmrac_control::signal::{MAX_OUTPUTS, MAX_STATES, MultirotorInput, Reference, Steering};
+use dmrac_control::{Command, Input};
+use nalgebra::{Quaternion, UnitQuaternion, Vector3};
+use serde::{Deserialize, Serialize};
+
+use self::strict::{Keyed, Numbers};
+
+/// The largest datagram that UDP carries.
+pub const MAX_DATAGRAM: usize = 65_536;
+/// Where `dmrac onboard` listens and `dmrac sim-bridge` sends, unless told otherwise.
+pub const DEFAULT_LINK: &str = "udp://127.0.0.1:14600";
+
+/// The address of a link `udp://HOST:PORT`.
+pub fn link_address(link: &str) -> anyhow::Result<SocketAddr> {
+    let address = link.strip_prefix("udp://").with_context(|| format!("{link:?} is not a link like {DEFAULT_LINK}"))?;
+    let found = address.trim_end_matches('/').to_socket_addrs().with_context(|| format!("{link:?} has no usable address"))?;
+    // A name such as localhost often has both, and simulators mostly speak IPv4.
+    found.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{link:?} has no address"))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Attitude {
+    w: f64,
+    x: f64,
+    y: f64,
+    z: f64,
+}
+
+impl Keyed<Attitude> {
+    fn of(q: &Quaternion<f64>) -> Self {
+        Self(Attitude { w: q.w, x: q.i, y: q.j, z: q.k })
+    }
+
+    fn quaternion(&self) -> Quaternion<f64> {
+        Quaternion::new(self.0.w, self.0.x, self.0.y, self.0.z)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Target {
+    position: Vector3<f64>,
+    velocity: Option<Vector3<f64>>,
+    acceleration: Option<Vector3<f64>>,
+    jerk: Option<Vector3<f64>>,
+    snap: Option<Vector3<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    yaw: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MultirotorState {
+    t: f64,
+    position: Vector3<f64>,
+    velocity: Vector3<f64>,
+    attitude: Keyed<Attitude>,
+    body_rate: Vector3<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    battery: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reference: Option<Keyed<Target>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LinearState {
+    t: f64,
+    x: Numbers<MAX_STATES>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r: Option<Numbers<MAX_OUTPUTS>>,
+}
+
+/// Reads a state: its time and its content.
+pub type StateDecoder = fn(&[u8]) -> serde_json::Result<(f64, Input)>;
+
+pub fn decode_multirotor_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
+    let Keyed(MultirotorState { t, position, velocity, attitude, body_rate, battery, reference }) = serde_json::from_slice(datagram)?;
+    let reference = reference.map(|Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })| Reference {
+        position,
+        derivatives: [velocity, acceleration, jerk, snap],
+        yaw,
+    });
+    Ok((t, Input::Multirotor(MultirotorInput { position, velocity, q_world_body: attitude.quaternion(), body_rate, battery, reference })))
+}
+
+pub fn decode_linear_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
+    let Keyed(LinearState { t, x, r }) = serde_json::from_slice(datagram)?;
+    Ok((t, Input::Linear { x: x.0, r: r.map(|r| r.0) }))
+}
+
+/// Replaces the content of `datagram`.
+pub fn encode_state(t: f64, input: &Input, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
+    datagram.clear();
+    match input.clone() {
+        Input::Linear { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Numbers) }),
+        Input::Multirotor(MultirotorInput { position, velocity, q_world_body, body_rate, battery, reference }) => {
+            let reference = reference.map(|Reference { position, derivatives: [velocity, acceleration, jerk, snap], yaw }| {
+                Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })
+            });
+            let attitude = Keyed::of(&q_world_body);
+            serde_json::to_writer(datagram, &MultirotorState { t, position, velocity, attitude, body_rate, battery, reference })
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Answer {
+    t: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    u: Option<Numbers<MAX_OUTPUTS>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thrust: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    torque: Option<Vector3<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_rate: Option<Vector3<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attitude: Option<Keyed<Attitude>>,
+}
+
+/// Replaces the content of `datagram`, without allocating if it has room.
+pub fn encode_command(t: f64, command: &Command, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
+    let mut answer = Answer { t, ..Answer::default() };
+    match command {
+        Command::Linear { u } => answer.u = Some(Numbers(u.clone())),
+        Command::Multirotor { thrust, steering } => {
+            answer.thrust = Some(*thrust);
+            match steering {
+                Steering::Torque(torque) => answer.torque = Some(*torque),
+                Steering::BodyRate(rate) => answer.body_rate = Some(*rate),
+                Steering::Attitude(attitude) => answer.attitude = Some(Keyed::of(attitude)),
+            }
+        }
+    }
+    datagram.clear();
+    serde_json::to_writer(datagram, &answer)
+}
+
+pub fn decode_command(datagram: &[u8]) -> anyhow::Result<(f64, Command)> {
+    let Keyed(Answer { t, u, thrust, torque, body_rate, attitude }) = serde_json::from_slice(datagram)?;
+    let attitude = attitude.and_then(|attitude| UnitQuaternion::try_new(attitude.quaternion(), 0.5));
+    let steering = torque.map(Steering::Torque).or(body_rate.map(Steering::BodyRate)).or(attitude.map(Steering::Attitude));
+    match (u, thrust, steering) {
+        (Some(Numbers(u)), None, None) => Ok((t, Command::Linear { u })),
+        (None, Some(thrust), Some(steering)) => Ok((t, Command::Multirotor { thrust, steering })),
+        _ => bail!("a command needs u, or thrust with one of torque, body_rate and attitude"),
+    }
+}

@@ -1,0 +1,16 @@
+//! Simulated vehicles: plants, wind, sensors and faults, and the server that shows them to running daemons.
+//!
+//! Nothing here knows a control law. A [`Simulation`] gives measured states, takes commands, and keeps the score.
+
+mod linear;
+mod plant;
+mod quadrotor;
+mod random;
+pub mod score;
+pub mod server;
+mod setup;
+mod simulation;
+mod wind;
+
+pub use setup::Setup;
+pub use simulation::Simulation;

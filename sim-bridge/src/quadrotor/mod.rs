@@ -1,0 +1,220 @@
+//! A quadrotor with six degrees of freedom, four lagging motors, an autopilot's inner loops, and the ground at z = 0.
+
+mod airframe;
+mod faults;
+
+use anyhow::Result;
+use dmrac_control::delay::{Lag, steps};
+use dmrac_control::signal::{MultirotorInput, Outputs, Reference, Steering};
+use dmrac_control::trajectory::Trajectory;
+use dmrac_control::vehicle::multirotor::{self, Departure, Mode};
+use dmrac_control::{Command, GRAVITY, Input, check};
+use nalgebra::{Quaternion, UnitQuaternion, Vector3};
+
+pub(crate) use self::airframe::Airframe;
+use self::airframe::Wrench;
+use self::faults::Condition;
+pub(crate) use self::faults::Faults;
+use crate::Setup;
+use crate::plant::{Plant, Truth};
+use crate::random::{Random, Stream};
+use crate::setup::Sensors;
+use crate::wind::Wind;
+
+/// The longest step of the integration and of the autopilot, in seconds.
+const STEP: f64 = 0.0025;
+/// Touching the ground faster than this, in m/s, or tilted further than this cosine, is a crash.
+const CRASH_SPEED: f64 = 1.5;
+const CRASH_TILT: f64 = 0.7;
+const DEFAULT_START: [f64; 3] = [0.0, 0.0, 2.0];
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    position: Vector3<f64>,
+    velocity: Vector3<f64>,
+    q_world_body: UnitQuaternion<f64>,
+    body_rate: Vector3<f64>,
+}
+
+impl State {
+    /// This state after `dt` seconds at the rates of `at`, under these accelerations.
+    fn moved(&self, at: &Self, (linear, angular): (Vector3<f64>, Vector3<f64>), dt: f64) -> Self {
+        let turn = Quaternion::from_parts(1.0, at.body_rate * (dt / 2.0));
+        Self {
+            position: self.position + at.velocity * dt,
+            velocity: self.velocity + linear * dt,
+            q_world_body: UnitQuaternion::new_normalize(self.q_world_body.into_inner() * turn),
+            body_rate: self.body_rate + angular * dt,
+        }
+    }
+}
+
+pub(crate) struct Quadrotor {
+    airframe: Airframe,
+    mode: Mode,
+    nominal_mass: f64,
+    state: State,
+    speeds: [f64; 4],
+    wrecked: bool,
+    wind: Wind,
+    /// The wind at each rotor, held for a tick.
+    winds: [Vector3<f64>; 4],
+    condition: Condition,
+    sensors: Sensors,
+    random: Random,
+    trajectory: Trajectory,
+    departure: Departure,
+    supplies_reference: bool,
+}
+
+impl Quadrotor {
+    /// `nominal` and `own_trajectory` are the controller's. They say what is commanded, and serve to keep the score.
+    pub fn new(setup: &Setup, airframe: &Airframe, nominal: &multirotor::Airframe, own_trajectory: &Trajectory, seed: u64) -> Result<Self> {
+        check::under("quadrotor", airframe.check())?;
+        let start = setup.start.as_deref().unwrap_or(&DEFAULT_START);
+        check::vector("start", start, 3)?;
+        check::not_negative("start[2]", start[2])?;
+        let position = Vector3::from_column_slice(start);
+        let trajectory = setup.trajectory.as_ref().unwrap_or(own_trajectory).clone();
+        check::under("trajectory", trajectory.check(3))?;
+        let condition = Condition::new(&setup.faults, seed);
+        let weight = (airframe.mass + condition.payload().map_or(0.0, |payload| payload.mass)) * GRAVITY;
+        Ok(Self {
+            airframe: airframe.clone(),
+            mode: nominal.command,
+            nominal_mass: nominal.mass,
+            state: State { position, ..State::default() },
+            speeds: airframe.mix(if position.z > 0.0 { weight } else { 0.0 }, Vector3::zeros()),
+            wrecked: false,
+            wind: Wind::new(&setup.wind, seed),
+            winds: Default::default(),
+            condition,
+            sensors: setup.sensors,
+            random: Random::new(seed, Stream::Sensors),
+            departure: Departure::new(&trajectory, position, position),
+            trajectory,
+            supplies_reference: setup.trajectory.is_some(),
+        })
+    }
+
+    /// The torque that the autopilot asks of the motors.
+    fn autopilot(&self, steering: &[f64]) -> Vector3<f64> {
+        let vector = Vector3::from_column_slice(&steering[..3]);
+        let body_rate = match self.mode {
+            Mode::Torque => return vector,
+            Mode::BodyRate => vector,
+            Mode::Attitude => {
+                let wanted = UnitQuaternion::new_normalize(Quaternion::from_parts(steering[3], vector));
+                (self.state.q_world_body.inverse() * wanted).scaled_axis() / self.airframe.attitude_lag
+            }
+        };
+        self.airframe.inertia.component_mul(&(body_rate - self.state.body_rate)) / self.airframe.rate_lag
+    }
+
+    /// The thrust of sound rotors at their present speeds, in still air and on a full battery.
+    fn still_air_thrust(&self) -> f64 {
+        self.speeds.iter().map(|speed| self.airframe.thrust_coefficient * speed * speed).sum()
+    }
+
+    fn mean_wind(&self) -> Vector3<f64> {
+        self.winds.iter().sum::<Vector3<f64>>() / 4.0
+    }
+
+    /// The acceleration in the world frame, and the angular one in the body frame.
+    fn accelerations(&self, state: &State, speeds: [f64; 4]) -> (Vector3<f64>, Vector3<f64>) {
+        let frame = state.q_world_body.to_rotation_matrix();
+        let through_air = |wind: Vector3<f64>| frame.inverse_transform_vector(&(state.velocity - wind));
+        let airspeed = through_air(self.mean_wind());
+        let mut wrench = Wrench { force: self.airframe.body_drag.component_mul(&airspeed) * -airspeed.norm(), ..Wrench::default() };
+        for (rotor, hub) in self.airframe.hubs().into_iter().enumerate() {
+            let height = state.position.z + frame.matrix().row(2).tr_dot(&hub);
+            let efficiency = self.condition.efficiency(rotor, height.max(0.0) / self.airframe.rotor_radius);
+            let airspeed = through_air(self.winds[rotor]) + state.body_rate.cross(&hub);
+            self.airframe.add_rotor(&mut wrench, rotor, speeds[rotor] * self.condition.voltage, airspeed, efficiency);
+        }
+        if let Some((point, force)) = self.condition.cloth(airspeed) {
+            wrench.add_at(point, force);
+        }
+        let (mut mass, mut inertia) = (self.airframe.mass, self.airframe.inertia);
+        if let Some(payload) = self.condition.payload() {
+            // The centre of mass moves towards the payload. Products of inertia are left out.
+            let share = payload.mass / (mass + payload.mass);
+            wrench.torque -= (payload.offset * share).cross(&wrench.force);
+            inertia += payload.offset.map(|along| mass * share * (payload.offset.norm_squared() - along * along));
+            mass += payload.mass;
+        }
+        let gyroscopic = inertia.component_mul(&state.body_rate).cross(&state.body_rate);
+        (frame * wrench.force / mass - Vector3::z() * GRAVITY, (wrench.torque + gyroscopic).component_div(&inertia))
+    }
+
+    fn touch_ground(&mut self) {
+        let state = &mut self.state;
+        if state.position.z < 0.0 {
+            self.wrecked |= state.velocity.norm() > CRASH_SPEED || (state.q_world_body * Vector3::z()).z < CRASH_TILT;
+            let level = UnitQuaternion::from_euler_angles(0.0, 0.0, state.q_world_body.euler_angles().2);
+            *state = State { position: state.position.xy().push(0.0), q_world_body: level, ..State::default() };
+        }
+    }
+}
+
+impl Plant for Quadrotor {
+    fn neutral(&self) -> Command {
+        let steering = match self.mode {
+            Mode::Torque => Steering::Torque(Vector3::zeros()),
+            Mode::BodyRate => Steering::BodyRate(Vector3::zeros()),
+            Mode::Attitude => Steering::Attitude(UnitQuaternion::identity()),
+        };
+        Command::Multirotor { thrust: self.nominal_mass * GRAVITY, steering }
+    }
+
+    fn measure(&mut self, t: f64) -> Input {
+        let reference = self.supplies_reference.then(|| {
+            let [position, derivatives @ ..] = self.departure.motion(&self.trajectory, t);
+            Reference { position, derivatives: derivatives.map(Some), yaw: None }
+        });
+        let tremor = UnitQuaternion::from_scaled_axis(self.random.vector(self.sensors.attitude));
+        Input::Multirotor(MultirotorInput {
+            position: self.state.position + self.random.vector(self.sensors.position),
+            velocity: self.state.velocity + self.random.vector(self.sensors.velocity),
+            q_world_body: (self.state.q_world_body * tremor).into_inner(),
+            body_rate: self.state.body_rate + self.random.vector(self.sensors.body_rate.hypot(self.condition.vibration())),
+            battery: self.condition.volts(),
+            reference,
+        })
+    }
+
+    fn advance(&mut self, t: f64, dt: f64, command: &Outputs) {
+        self.wind.advance(t, dt);
+        let midway = self.state.position + self.state.velocity * (dt / 2.0);
+        self.winds = self.airframe.hubs().map(|hub| self.wind.at(midway + self.state.q_world_body * hub));
+        let load = self.still_air_thrust() / (self.airframe.mass * GRAVITY);
+        self.condition.advance(t, dt, (self.state.velocity - self.mean_wind()).norm(), load);
+
+        // The midpoint rule, with each motor at its mean speed over the step.
+        let (count, dt) = steps(dt, STEP);
+        let lag = Lag::new(self.airframe.motor_lag, dt);
+        for _ in 0..count {
+            let wanted = self.airframe.mix(command[0], self.autopilot(&command[1..]));
+            let speeds = std::array::from_fn(|rotor| lag.follow(&mut self.speeds[rotor], wanted[rotor]));
+            let middle = self.state.moved(&self.state, self.accelerations(&self.state, speeds), dt / 2.0);
+            self.state = self.state.moved(&middle, self.accelerations(&middle, speeds), dt);
+            self.touch_ground();
+        }
+    }
+
+    fn error(&self, t: f64) -> f64 {
+        (self.state.position - self.departure.motion(&self.trajectory, t)[0]).norm()
+    }
+
+    fn is_wrecked(&self) -> bool {
+        self.wrecked
+    }
+
+    fn truth(&self, t: f64) -> Truth {
+        let modelled = self.state.q_world_body * Vector3::z() * (self.still_air_thrust() / self.nominal_mass) - Vector3::z() * GRAVITY;
+        let residual = self.accelerations(&self.state, self.speeds).0 - modelled;
+        let [output, reference, residual] =
+            [self.state.position, self.departure.motion(&self.trajectory, t)[0], residual].map(|vector| vector.as_slice().into());
+        Truth { t, output, reference, residual }
+    }
+}

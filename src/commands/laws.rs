@@ -1,0 +1,38 @@
+use anyhow::Result;
+use dmrac_control::law::LAWS;
+use dmrac_onboard::Configuration;
+use dmrac_settings::{Document, Kind};
+use serde_json::json;
+
+use super::flags::{Assignments, ControllerFlags};
+use crate::output::Output;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dmrac laws\n  dmrac laws hummingbird --law indi")]
+pub struct Arguments {
+    /// Print the gains that this controller's file or preset flies with, as TOML
+    config: Option<String>,
+    #[command(flatten)]
+    controller: ControllerFlags,
+    #[command(flatten)]
+    assignments: Assignments,
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    let Some(config) = arguments.config else {
+        return LAWS.iter().try_for_each(|law| {
+            output.object(&json!({"law": law.name, "about": law.about}))?;
+            output.text(format!("{:12} {}", law.name, law.about))
+        });
+    };
+    let mut document = Document::load(Kind::Controller, &config)?;
+    arguments.controller.apply(&mut document, "")?;
+    arguments.assignments.apply(&mut document)?;
+    let blueprint = Configuration::read(document)?.control.check()?;
+    output.text(format!("[gains.{}]", blueprint.law.name))?;
+    blueprint.gains().iter().try_for_each(|gain| {
+        output.object(&json!({"law": blueprint.law.name, "gain": gain.name, "value": gain.value, "about": gain.about}))?;
+        let rounded: f64 = format!("{:.3e}", gain.value).parse()?;
+        output.text(format!("{:36} # {}", format!("{} = {rounded:?}", gain.name), gain.about))
+    })
+}

@@ -1,0 +1,56 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use dmrac_onboard::Configuration;
+use dmrac_onboard::daemon::Daemon;
+use dmrac_settings::{Document, Kind};
+use serde_json::json;
+
+use super::flags::{Assignments, ControllerFlags};
+use crate::output::Output;
+use crate::shutdown::Shutdown;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  dmrac onboard hummingbird --link udp://127.0.0.1:14600 --offboard http://127.0.0.1:14500")]
+pub struct Arguments {
+    /// A controller's file or preset
+    config: String,
+    /// Where to listen for states [default: udp://127.0.0.1:14600]
+    #[arg(long, value_name = "URL")]
+    link: Option<String>,
+    /// The training service; without one the vehicle adapts on the features that it has
+    #[arg(long, value_name = "URL")]
+    offboard: Option<String>,
+    /// This vehicle's name at the service
+    #[arg(long)]
+    name: Option<String>,
+    /// Write each tick's estimate and command to a new file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    #[command(flatten)]
+    controller: ControllerFlags,
+    #[command(flatten)]
+    assignments: Assignments,
+    #[command(flatten)]
+    shutdown: Shutdown,
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    let mut document = Document::load(Kind::Controller, &arguments.config)?;
+    for (key, value) in [("link", arguments.link), ("offboard", arguments.offboard), ("name", arguments.name)] {
+        value.into_iter().for_each(|value| document.set(&format!("onboard.{key}"), value));
+    }
+    arguments.controller.apply(&mut document, "")?;
+    arguments.assignments.apply(&mut document)?;
+    let configuration = Configuration::read(document)?;
+    let law = configuration.control.law.clone();
+
+    let stop = arguments.shutdown.flag()?;
+    let daemon = Daemon::bind(configuration, arguments.log.as_deref())?;
+    let link = format!("udp://{}", daemon.address()?);
+    tracing::info!(law, "listening on {link}");
+    output.object(&json!({"listening": link}))?;
+    let summary = daemon.run(&stop)?;
+    tracing::info!(ticks = summary.ticks, models = summary.models_installed, dropped = ?summary.dropped, "stopped");
+    output.object(&summary)
+}

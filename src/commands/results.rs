@@ -1,0 +1,62 @@
+//! Shows flights: progress while they run, then a table or JSON lines, and a report.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use dmrac_lab::Flight;
+use dmrac_lab::compare::Table;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::output::Output;
+
+pub fn progress(length: usize) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{prefix:12} {bar:30} {pos}/{len} {msg} ({eta} left)")?;
+    Ok(ProgressBar::new(length as u64).with_style(style))
+}
+
+pub fn print(flights: &[Flight], output: Output) -> Result<()> {
+    flights.iter().try_for_each(|flight| output.object(&flight.outcome))?;
+    let table = Table::of(flights);
+    let width = table.rows.iter().map(|row| row.title.chars().count()).max().unwrap_or(0);
+    output.text(format!("{:width$}  {:12} {:>12} {:>17} {:>8} {:>10} {:>8}", "", "law", "RMS error", "range", "crashes", "roughness", "thrust"))?;
+    for row in &table.rows {
+        let (factor, unit) = row.display_unit();
+        for (index, (law, cell)) in table.laws.iter().zip(&row.cells).filter(|(_, cell)| cell.flights > 0).enumerate() {
+            let [least, most] = cell.range.map(|error| factor * error);
+            output.text(format!(
+                "{:width$}  {law:12} {:>7.2} {unit:4} {:>17} {:>8} {:>10.4} {:>8.4}",
+                if index == 0 { &row.title } else { "" },
+                factor * cell.error,
+                if cell.flights > 1 { format!("{least:.2} to {most:.2}") } else { "-".into() },
+                format!("{}/{}", cell.crashes, cell.flights),
+                cell.roughness,
+                cell.thrust_roughness,
+            ))?;
+        }
+    }
+    if table.laws.len() > 1 {
+        output.text(format!("\nError against {}, in geometric mean:", table.laws[0]))?;
+        table.laws.iter().zip(table.ratios()).skip(1).try_for_each(|(law, ratio)| output.text(format!("  {law:12} {ratio:6.2}×")))?;
+    }
+    Ok(())
+}
+
+/// Where a report will go. It is made before the flights, so that a folder that cannot be written costs none.
+pub struct Report(PathBuf);
+
+impl Report {
+    pub fn in_folder(folder: &Path) -> Result<Self> {
+        let writable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        writable.with_context(|| format!("cannot write to {}", folder.display()))?;
+        Ok(Self(folder.into()))
+    }
+
+    /// Writes `report.html`, or if that exists `report-2.html`, and so on.
+    pub fn write(&self, title: &str, introduction: &str, flights: &[Flight]) -> Result<()> {
+        let names = std::iter::once("report.html".into()).chain((2..).map(|number| format!("report-{number}.html")));
+        let path = names.map(|name: String| self.0.join(name)).find(|path| !path.exists()).context("no name is free")?;
+        crate::output::write_new(&path, dmrac_lab::report::page(title, introduction, flights).as_bytes())?;
+        eprintln!("Report: {}", path.display());
+        Ok(())
+    }
+}
