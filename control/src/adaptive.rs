@@ -51,7 +51,8 @@ impl Blueprint {
         let layout = features.layout();
         let prior = model.filter(|_| self.adaptation.prior).map(|model| &model.prior);
         let layers = self.channels.iter().enumerate().map(|(index, channel)| {
-            let prior = prior.map(|prior| (prior.mean.columns_range(channel.outputs.clone()), &prior.covariance[index]));
+            let prior =
+                prior.map(|prior| (prior.mean.columns_range(channel.outputs.clone()), &prior.covariance[index]));
             let layer = (self.law.layer)(&mut Setup { blueprint: self, channel, layout, prior, gains });
             (channel.outputs.clone(), layer)
         });
@@ -91,7 +92,8 @@ impl Adaptive {
         let trust = self.features.visit(&seen.inputs, dt);
         self.features.evaluate(&seen.inputs, self.phi.as_mut_slice());
         for (outputs, layer) in &mut self.layers {
-            let [measured, modelled, error] = [&seen.measured, &seen.modelled, &seen.error].map(|all| &all[outputs.clone()]);
+            let [measured, modelled, error] =
+                [&seen.measured, &seen.modelled, &seen.error].map(|all| &all[outputs.clone()]);
             layer.update(&Step { dt, phi: &self.phi, measured, modelled, error, trust, adapt });
         }
     }

@@ -63,7 +63,15 @@ pub struct Adaptation {
 
 impl Default for Adaptation {
     fn default() -> Self {
-        Self { bound: 10.0, dwell: 1.5, freeze: Freeze::Nothing, freeze_at: 0.0, look_ahead: true, prior: true, posterior: true }
+        Self {
+            bound: 10.0,
+            dwell: 1.5,
+            freeze: Freeze::Nothing,
+            freeze_at: 0.0,
+            look_ahead: true,
+            prior: true,
+            posterior: true,
+        }
     }
 }
 

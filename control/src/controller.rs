@@ -45,8 +45,11 @@ impl Controller {
             Memory::Deep { labels, bayesian } => (labels, bayesian),
             _ => (Labels::Measured, false),
         };
-        let channels = (description.channels.iter())
-            .map(|channel| ChannelSpec { name: channel.name.into(), outputs: channel.outputs.len(), scale: channel.scale });
+        let channels = (description.channels.iter()).map(|channel| ChannelSpec {
+            name: channel.name.into(),
+            outputs: channel.outputs.len(),
+            scale: channel.scale,
+        });
         let spec = Spec { inputs: description.inputs, channels: channels.collect(), labels, bayesian };
         check::under("features", spec.check())?;
         let terms = config.features.terms.as_ref().unwrap_or(&description.terms);

@@ -65,7 +65,9 @@ impl Labeller {
             for (output, sum) in sample.label.iter_mut().enumerate() {
                 *sum += weight
                     * match self.labels {
-                        Labels::Measured => (seen.measured[output] - before.measured[output]) / seen.dt - seen.modelled[output],
+                        Labels::Measured => {
+                            (seen.measured[output] - before.measured[output]) / seen.dt - seen.modelled[output]
+                        }
                         Labels::Estimated => seen.estimate[output],
                     };
             }

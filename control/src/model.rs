@@ -16,15 +16,20 @@ pub struct Model {
     pub version: u64,
     pub spec: Spec,
     pub scaling: Scaling,
-    /// The network with the posterior's mean weights.
-    pub mean: Vec<Layer>,
+    /// With the posterior's mean weights.
+    pub mean: Extractor,
     /// Networks drawn from the posterior, once, so that the command does not chatter. A deterministic model has none.
-    pub draws: Vec<Vec<Layer>>,
-    /// Subtracted from the features, so that zero stands for the average of the training samples.
-    pub feature_mean: Vec<f32>,
+    pub draws: Vec<Extractor>,
     /// The draws' disagreement that few training samples exceed.
     pub familiar: f32,
     pub prior: Prior,
+}
+
+/// One network. Its features are the last layer's outputs less `average`, their mean on the training samples.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extractor {
+    pub layers: Vec<Layer>,
+    pub average: Vec<f32>,
 }
 
 /// The network takes `(input - centre) / scale`, for each of its inputs.
@@ -43,6 +48,13 @@ pub struct Prior {
     pub covariance: Vec<DMatrix<f64>>,
 }
 
+impl Extractor {
+    /// With an average of zero.
+    pub fn new(layers: Vec<Layer>) -> Self {
+        Self { average: vec![0.0; layers.last().map_or(0, |layer| layer.outputs)], layers }
+    }
+}
+
 impl Scaling {
     pub fn apply(&self, deep_inputs: impl Iterator<Item = f64>) -> impl Iterator<Item = f32> {
         let scaled = deep_inputs.zip(&self.centre).zip(&self.scale).map(|((x, centre), scale)| (x - centre) / scale);
@@ -52,7 +64,16 @@ impl Scaling {
 
 impl Model {
     pub fn features(&self) -> usize {
-        self.feature_mean.len()
+        self.mean.average.len()
+    }
+
+    pub fn widths(&self) -> impl Iterator<Item = usize> {
+        self.mean.layers.iter().map(|layer| layer.outputs)
+    }
+
+    /// The mean and then the draws.
+    pub fn networks(&self) -> impl Iterator<Item = &Extractor> {
+        std::iter::once(&self.mean).chain(&self.draws)
     }
 
     /// Checks that the parts fit each other and are finite, so that flying the model cannot panic.
@@ -67,18 +88,22 @@ impl Model {
         );
         ensure!((1..=MAX_FEATURES).contains(&self.features()), "a model has 1 to {MAX_FEATURES} features");
         let mut parameters = 0;
-        for network in std::iter::once(&self.mean).chain(&self.draws) {
+        for Extractor { layers, average } in self.networks() {
             let mut width = inputs;
-            for layer in network {
+            for layer in layers {
                 let sized = layer.outputs > 0 && layer.values.len() == (width + 1) * layer.outputs;
                 ensure!(layer.inputs == width && sized, "a layer does not fit the one before it");
                 ensure!(layer.values.iter().all(|x| x.abs() < 1e6), "a weight is not finite, or is absurdly large");
                 (width, parameters) = (layer.outputs, parameters + layer.values.len());
             }
-            ensure!(!network.is_empty() && width == self.features(), "the last layer does not give the features");
+            ensure!(
+                layers.iter().map(|layer| layer.outputs).eq(self.widths()),
+                "a draw has another shape than the mean"
+            );
+            ensure!(!layers.is_empty() && width == average.len(), "the last layer does not give the features");
+            ensure!(average.iter().all(|x| x.abs() <= 1.001), "a feature's average is outside -1 to 1");
         }
         ensure!(parameters <= MAX_PARAMETERS, "it has {parameters} parameters; the limit is {MAX_PARAMETERS}");
-        ensure!(self.feature_mean.iter().all(|x| x.abs() <= 1.001), "a feature's mean is outside -1 to 1");
         ensure!(self.familiar >= 0.0 && self.familiar.is_finite(), "the familiar disagreement is not a size");
         self.check_prior()
     }

@@ -114,7 +114,11 @@ impl Spec {
     /// Says why a vehicle with this specification cannot join a fleet with that of `fleet`.
     pub fn check_joins(&self, fleet: &Self) -> Result<()> {
         self.check_fits(fleet)?;
-        ensure!(self.bayesian == fleet.bayesian, "its features are {}Bayesian", if fleet.bayesian { "" } else { "not " });
+        ensure!(
+            self.bayesian == fleet.bayesian,
+            "its features are {}Bayesian",
+            if fleet.bayesian { "" } else { "not " }
+        );
         Ok(())
     }
 }

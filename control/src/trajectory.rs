@@ -78,7 +78,8 @@ impl Trajectory {
     pub fn check(&self, axes: usize) -> Result<()> {
         let point = |key: &str, point: &Option<Vec<f64>>| point.iter().try_for_each(|at| check::vector(key, at, axes));
         let duration = |key: &str, seconds: f64| check::within(key, seconds, 0.01, check::HUGE);
-        let count = |key: &str, len: usize| check::within(&format!("{key} (its length)"), len as f64, 1.0, MAX_PARTS as f64);
+        let count =
+            |key: &str, len: usize| check::within(&format!("{key} (its length)"), len as f64, 1.0, MAX_PARTS as f64);
         match self {
             Self::Hover { position } => point("hover.position", position),
             Self::Circle { centre, radius, period, .. } => {
@@ -151,7 +152,9 @@ impl Trajectory {
                 let to = legs[index].trajectory.sample(since, axis, home, ease);
                 let ease = ease.min(legs[index].seconds);
                 match index.checked_sub(1).map(|before| &legs[before]).filter(|_| since < ease) {
-                    Some(before) => mix(before.trajectory.sample(before.seconds + since, axis, home, ease), to, since, ease),
+                    Some(before) => {
+                        mix(before.trajectory.sample(before.seconds + since, axis, home, ease), to, since, ease)
+                    }
                     None => to,
                 }
             }
@@ -188,8 +191,11 @@ pub(crate) fn mix(from: Jet, to: Jet, since: f64, span: f64) -> Jet {
         2520.0 * q * q * (3.0 - 14.0 * q) / span.powi(3),
         15120.0 * q * dq * (1.0 - 7.0 * q) / span.powi(4),
     ];
-    const BINOMIAL: [&[f64]; 5] = [&[1.0], &[1.0, 1.0], &[1.0, 2.0, 1.0], &[1.0, 3.0, 3.0, 1.0], &[1.0, 4.0, 6.0, 4.0, 1.0]];
-    std::array::from_fn(|n| from[n] + (0..=n).map(|k| BINOMIAL[n][k] * weight[k] * (to[n - k] - from[n - k])).sum::<f64>())
+    const BINOMIAL: [&[f64]; 5] =
+        [&[1.0], &[1.0, 1.0], &[1.0, 2.0, 1.0], &[1.0, 3.0, 3.0, 1.0], &[1.0, 4.0, 6.0, 4.0, 1.0]];
+    std::array::from_fn(|n| {
+        from[n] + (0..=n).map(|k| BINOMIAL[n][k] * weight[k] * (to[n - k] - from[n - k])).sum::<f64>()
+    })
 }
 
 #[cfg(test)]

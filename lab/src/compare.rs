@@ -8,9 +8,17 @@ use crate::{Flight, Outcome, Scenario};
 
 /// Flies on all cores, and calls `done` after each run. The order of the result does not depend on the cores.
 /// With `traced`, the flights of the first seed keep their traces.
-pub fn run(scenarios: &[Scenario], laws: &[String], seeds: &[u64], traced: bool, done: impl Fn() + Sync) -> Result<Vec<Flight>> {
-    let variants: Vec<Scenario> = scenarios.iter().flat_map(|scenario| laws.iter().map(|law| scenario.with_law(law))).collect();
-    let runs: Vec<(&Scenario, u64)> = variants.iter().flat_map(|variant| seeds.iter().map(move |seed| (variant, *seed))).collect();
+pub fn run(
+    scenarios: &[Scenario],
+    laws: &[String],
+    seeds: &[u64],
+    traced: bool,
+    done: impl Fn() + Sync,
+) -> Result<Vec<Flight>> {
+    let variants: Vec<Scenario> =
+        scenarios.iter().flat_map(|scenario| laws.iter().map(|law| scenario.with_law(law))).collect();
+    let runs: Vec<(&Scenario, u64)> =
+        variants.iter().flat_map(|variant| seeds.iter().map(move |seed| (variant, *seed))).collect();
     let one = |(scenario, seed): (&Scenario, u64)| {
         let mut flights = fly(scenario, seed, traced && seed == seeds[0]).with_context(|| scenario.name.clone())?;
         flights.iter_mut().for_each(|flight| flight.model = None);
@@ -64,7 +72,9 @@ pub fn distinct<T: PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
 impl Cell {
     fn of(outcomes: &[&Outcome]) -> Self {
         let errors = outcomes.iter().map(|outcome| outcome.score.rms_error);
-        let mean = |value: fn(&Outcome) -> f64| outcomes.iter().map(|outcome| value(outcome)).sum::<f64>() / outcomes.len() as f64;
+        let mean = |value: fn(&Outcome) -> f64| {
+            outcomes.iter().map(|outcome| value(outcome)).sum::<f64>() / outcomes.len() as f64
+        };
         Self {
             error: geometric_mean(errors.clone()),
             range: [errors.clone().fold(f64::INFINITY, f64::min), errors.fold(0.0, f64::max)],
@@ -89,8 +99,11 @@ impl Table {
         let laws = distinct(outcomes().map(|outcome| outcome.law.clone()));
         let cases = distinct(outcomes().map(|outcome| (&outcome.scenario, &outcome.vehicle, outcome.unit)));
         let row = |&(scenario, vehicle, unit): &(&String, &String, &'static str)| {
-            let here: Vec<&Outcome> = outcomes().filter(|outcome| outcome.scenario == *scenario && outcome.vehicle == *vehicle).collect();
-            let cell = |law: &String| Cell::of(&here.iter().copied().filter(|outcome| outcome.law == *law).collect::<Vec<_>>());
+            let here: Vec<&Outcome> =
+                outcomes().filter(|outcome| outcome.scenario == *scenario && outcome.vehicle == *vehicle).collect();
+            let cell = |law: &String| {
+                Cell::of(&here.iter().copied().filter(|outcome| outcome.law == *law).collect::<Vec<_>>())
+            };
             let alone = cases.iter().filter(|case| case.0 == scenario).count() == 1;
             let title = if alone { scenario.clone() } else { format!("{scenario}/{vehicle}") };
             Row { title, unit, cells: laws.iter().map(cell).collect() }

@@ -37,7 +37,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(scenario: &Scenario, vehicle: &Vehicle, law: &str, seed: u64, score: Score, models_installed: usize) -> Self {
+    pub fn new(
+        scenario: &Scenario,
+        vehicle: &Vehicle,
+        law: &str,
+        seed: u64,
+        score: Score,
+        models_installed: usize,
+    ) -> Self {
         let (scenario, unit) = (scenario.name.clone(), vehicle.unit());
         Self { scenario, vehicle: vehicle.name.clone(), law: law.into(), seed, score, models_installed, unit }
     }
@@ -131,7 +138,10 @@ impl Member {
 
 /// One flight for each vehicle. The same arguments give the same bytes on the same kind of processor.
 pub fn fly(scenario: &Scenario, seed: u64, traced: bool) -> Result<Vec<Flight>> {
-    let settings = dmrac_offboard::learner::Settings { seed: scenario.learner.seed.wrapping_add(seed), ..scenario.learner.clone() };
+    let settings = dmrac_offboard::learner::Settings {
+        seed: scenario.learner.seed.wrapping_add(seed),
+        ..scenario.learner.clone()
+    };
     let mut fleets: BTreeMap<String, Fleet> = BTreeMap::new();
     let mut members = Vec::new();
     for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
@@ -139,24 +149,44 @@ pub fn fly(scenario: &Scenario, seed: u64, traced: bool) -> Result<Vec<Flight>> 
         let (pilot, steward) = crew(&controller.control, controller.model.clone())?;
         let (fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
         if let Some(joined) = fleets.get(&fleet).filter(|_| steward.is_training()) {
-            spec.check_joins(&joined.spec).with_context(|| format!("{} does not fit the fleet {fleet}", vehicle.name))?;
+            spec.check_joins(&joined.spec)
+                .with_context(|| format!("{} does not fit the fleet {fleet}", vehicle.name))?;
         } else if steward.is_training() {
             let learner = Learner::new(spec, &settings, controller.model.clone())?;
             fleets.insert(fleet.clone(), Fleet { spec: spec.clone(), learner, published: VecDeque::new() });
         }
         let stride = traced.then(|| Trace::stride(vehicle.setup.seconds, simulation.period()));
-        members.push(Member { simulation, pilot, steward, fleet, offered: 0.0, stride, ticks: 0, trace: Trace::default() });
+        members.push(Member {
+            simulation,
+            pilot,
+            steward,
+            fleet,
+            offered: 0.0,
+            stride,
+            ticks: 0,
+            trace: Trace::default(),
+        });
     }
 
     loop {
         let flying = members.iter_mut().enumerate().filter(|(_, member)| !member.simulation.is_over());
-        let Some((index, member)) = flying.min_by(|a, b| a.1.simulation.time().total_cmp(&b.1.simulation.time())) else { break };
+        let Some((index, member)) = flying.min_by(|a, b| a.1.simulation.time().total_cmp(&b.1.simulation.time()))
+        else {
+            break;
+        };
         let fleet = if member.steward.is_training() { fleets.get_mut(&member.fleet) } else { None };
         member.tick(index, fleet)?;
     }
 
     let flight = |(vehicle, member): (&Vehicle, Member)| Flight {
-        outcome: Outcome::new(scenario, vehicle, &vehicle.controller.control.law, seed, member.simulation.score(), member.trace.swaps.len()),
+        outcome: Outcome::new(
+            scenario,
+            vehicle,
+            &vehicle.controller.control.law,
+            seed,
+            member.simulation.score(),
+            member.trace.swaps.len(),
+        ),
         trace: member.trace,
         model: fleets.get(&member.fleet).and_then(|fleet| fleet.published.back()).map(|(_, file)| file.clone()),
     };

@@ -86,11 +86,17 @@ impl Scenario {
         let vehicles = match document.take::<Vec<Table>>("vehicles")? {
             None => vec![Vehicle::read(document.clone(), 0)?],
             Some(entries) => {
-                document.blame(check::within("vehicles (its length)", entries.len() as f64, 1.0, MAX_VEHICLES as f64))?;
+                document.blame(check::within(
+                    "vehicles (its length)",
+                    entries.len() as f64,
+                    1.0,
+                    MAX_VEHICLES as f64,
+                ))?;
                 let vehicle = |(index, entry): (usize, Table)| {
                     let mut own = document.with(&format!("vehicles[{index}]"), entry)?;
                     if let Some(key) = SHARED.iter().find(|key| own.table.contains_key(**key)) {
-                        return own.blame(Err(anyhow!("{key}: this belongs to the whole scenario, not to one vehicle")));
+                        return own
+                            .blame(Err(anyhow!("{key}: this belongs to the whole scenario, not to one vehicle")));
                     }
                     changes(&mut own)?;
                     own.table.retain(|key, _| !SHARED.contains(&key));
@@ -121,7 +127,10 @@ impl Scenario {
     /// Each vehicle has its own noise, and the first has the run's seed itself.
     pub fn simulations(&self, seed: u64) -> impl Iterator<Item = Result<Simulation>> {
         let seeds = (0_u64..).map(move |index| seed.wrapping_add(index << 48));
-        self.vehicles.iter().zip(seeds).map(|(vehicle, seed)| Simulation::new(&vehicle.setup, &vehicle.controller.control, seed))
+        self.vehicles
+            .iter()
+            .zip(seeds)
+            .map(|(vehicle, seed)| Simulation::new(&vehicle.setup, &vehicle.controller.control, seed))
     }
 }
 

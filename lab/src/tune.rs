@@ -1,7 +1,7 @@
 //! Searches a law's gains with CMA-ES, on their logarithms.
 //!
 //! The cost is the mean logarithm of the RMS error, plus penalties for roughness beyond the scenario's limits and for
-//! flying badly with its extra delay. Every candidate meets the same seeds.
+//! oscillating with its extra delay. Every candidate meets the same seeds.
 
 use std::collections::BTreeMap;
 
@@ -22,8 +22,9 @@ const REACH: f64 = 7.0;
 const HEADROOM: f64 = 0.95;
 /// Roughness 1% over the aim costs as much as this many percent of error.
 const ROUGHNESS_PENALTY: f64 = 5.0;
-/// With the extra delay, the error may grow by this factor before it costs anything.
-const DELAY_ALLOWANCE: f64 = 2.0;
+/// With the extra delay, the error and the roughness may grow by these factors. More is the start of an oscillation.
+const ERROR_ALLOWANCE: f64 = 5.0;
+const ROUGHNESS_ALLOWANCE: f64 = 2.0;
 
 pub type Gains = BTreeMap<String, f64>;
 
@@ -78,7 +79,8 @@ impl Search<'_> {
     fn rate_run(&self, scenario: &Scenario, gains: &Gains, seed: u64) -> Result<Vec<Rating>> {
         let limits = scenario.limits;
         let plain = self.fly(scenario, gains, seed, 0.0)?;
-        let delayed = if limits.extra_delay > 0.0 { self.fly(scenario, gains, seed, limits.extra_delay)? } else { plain.clone() };
+        let delayed =
+            if limits.extra_delay > 0.0 { self.fly(scenario, gains, seed, limits.extra_delay)? } else { plain.clone() };
         let rate = |(Outcome { score, .. }, Outcome { score: delayed, .. }): (Outcome, Outcome)| {
             let loads = [(score.roughness, limits.roughness), (score.thrust_roughness, limits.thrust_roughness)];
             let loads = loads.map(|(roughness, limit)| limit.map_or(0.0, |limit| roughness / limit));
@@ -86,7 +88,8 @@ impl Search<'_> {
             Rating {
                 cost: score.rms_error.max(1e-12).ln()
                     + ROUGHNESS_PENALTY * loads.iter().map(|load| excess(load / HEADROOM)).sum::<f64>()
-                    + excess(delayed.rms_error / score.rms_error / DELAY_ALLOWANCE),
+                    + 2.0 * excess(delayed.rms_error / score.rms_error / ERROR_ALLOWANCE)
+                    + excess(delayed.roughness / limits.roughness.unwrap_or(score.roughness) / ROUGHNESS_ALLOWANCE),
                 rms_error: score.rms_error,
                 within_limits: !score.crashed && !delayed.crashed && loads.iter().all(|load| *load <= 1.0),
             }
@@ -95,7 +98,8 @@ impl Search<'_> {
     }
 
     fn rate(&self, gains: &Gains) -> Result<Rating> {
-        let runs: Vec<_> = self.scenarios.iter().flat_map(|scenario| self.seeds.iter().map(move |seed| (scenario, *seed))).collect();
+        let runs: Vec<_> =
+            self.scenarios.iter().flat_map(|scenario| self.seeds.iter().map(move |seed| (scenario, *seed))).collect();
         let ratings = runs.into_par_iter().map(|(scenario, seed)| self.rate_run(scenario, gains, seed));
         let ratings = ratings.collect::<Result<Vec<_>>>()?.concat();
         Ok(Rating {
@@ -110,7 +114,10 @@ impl Search<'_> {
         let first = self.first_gains()?;
         let before = self.rate(&first)?;
         let gains_at = |point: &DVector<f64>| -> Gains {
-            let moved = first.iter().zip(point.iter()).map(|((name, gain), step)| (name.clone(), gain * step.clamp(-REACH, REACH).exp()));
+            let moved = first
+                .iter()
+                .zip(point.iter())
+                .map(|((name, gain), step)| (name.clone(), gain * step.clamp(-REACH, REACH).exp()));
             moved.map(|(name, gain)| (name, format!("{:.2e}", gain.min(1e9)).parse().unwrap_or(gain))).collect()
         };
         let cost = |point: &DVector<f64>| {
@@ -118,7 +125,8 @@ impl Search<'_> {
             done();
             cost
         };
-        let options = CMAESOptions::new(vec![0.0; first.len()], FIRST_STEP).seed(self.seeds[0]).max_function_evals(self.budget);
+        let options =
+            CMAESOptions::new(vec![0.0; first.len()], FIRST_STEP).seed(self.seeds[0]).max_function_evals(self.budget);
         let mut search = options.build(cost).map_err(|error| anyhow::anyhow!("the search cannot start: {error:?}"))?;
         let ending = search.run_parallel();
 

@@ -79,7 +79,12 @@ impl Worker {
         // Vehicles get the model even if the disk does not.
         let saved = self.store.save(model.version, &bytes);
         self.publisher.send_replace(Some(bytes.into()));
-        tracing::info!(version = model.version, samples, "published a model, {:.1}% better", 100.0 * (1.0 - loss / loss_to_beat));
+        tracing::info!(
+            version = model.version,
+            samples,
+            "published a model, {:.1}% better",
+            100.0 * (1.0 - loss / loss_to_beat)
+        );
         saved
     }
 }

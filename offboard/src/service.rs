@@ -46,7 +46,8 @@ impl Settings {
     /// Returns the address to listen on. Errors name a key.
     pub fn check(&self) -> Result<SocketAddr> {
         check::under("learner", self.learner.check())?;
-        let addresses = self.listen.to_socket_addrs().with_context(|| format!("listen: {:?} is not HOST:PORT", self.listen))?;
+        let addresses =
+            self.listen.to_socket_addrs().with_context(|| format!("listen: {:?} is not HOST:PORT", self.listen))?;
         let address = addresses.min_by_key(SocketAddr::is_ipv6).context("listen: it names no address")?;
         ensure!(
             address.ip().is_loopback(),
@@ -83,7 +84,10 @@ impl Server {
         writable.with_context(|| format!("data: cannot write to {}", settings.data.display()))?;
         let listener = std::net::TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         listener.set_nonblocking(true)?;
-        Ok(Self { listener, state: State { settings, fleets: DashMap::new(), vehicles: DashMap::new(), connections: 0.into() } })
+        Ok(Self {
+            listener,
+            state: State { settings, fleets: DashMap::new(), vehicles: DashMap::new(), connections: 0.into() },
+        })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -93,7 +97,8 @@ impl Server {
     /// Serves until `stop` is set.
     pub fn run(self, stop: &AtomicBool) -> Result<()> {
         tokio::runtime::Runtime::new()?.block_on(async {
-            let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(self.listener)?).with_nodelay(Some(true));
+            let incoming =
+                TcpIncoming::from(tokio::net::TcpListener::from_std(self.listener)?).with_nodelay(Some(true));
             let serving = tonic::transport::Server::builder()
                 .http2_keepalive_interval(Some(KEEPALIVE))
                 .http2_keepalive_timeout(Some(KEEPALIVE))
@@ -116,18 +121,29 @@ impl State {
     fn join(&self, hello: &Hello, spec: &Spec) -> Result<Fleet, Status> {
         let full = !self.fleets.contains_key(&hello.fleet) && self.fleets.len() >= MAX_FLEETS;
         if full || self.vehicles.len() >= MAX_VEHICLES {
-            return Err(Status::resource_exhausted(format!("the limits are {MAX_FLEETS} fleets and {MAX_VEHICLES} vehicles")));
+            return Err(Status::resource_exhausted(format!(
+                "the limits are {MAX_FLEETS} fleets and {MAX_VEHICLES} vehicles"
+            )));
         }
         let start = || Fleet::start(&hello.fleet, spec.clone(), &self.settings.learner, &self.settings.data);
         let fleet = self.fleets.entry(hello.fleet.clone()).or_try_insert_with(start);
         let fleet = fleet.map_err(|error| Status::internal(format!("{error:#}")))?.clone();
-        let misfit = |error| format!("this vehicle does not fit the fleet {}: {error}. Name another in onboard.fleet", hello.fleet);
+        let misfit = |error| {
+            format!("this vehicle does not fit the fleet {}: {error}. Name another in onboard.fleet", hello.fleet)
+        };
         spec.check_joins(&fleet.spec).map_err(|error| Status::failed_precondition(misfit(error)))?;
         Ok(fleet)
     }
 
     /// Passes samples to the fleet's learner and models back, until the vehicle leaves.
-    async fn converse(&self, source: Source, spec: &Spec, fleet: &mut Fleet, mut uplink: Streaming<Uplink>, replies: &Replies) -> Result<(), Status> {
+    async fn converse(
+        &self,
+        source: Source,
+        spec: &Spec,
+        fleet: &mut Fleet,
+        mut uplink: Streaming<Uplink>,
+        replies: &Replies,
+    ) -> Result<(), Status> {
         fleet.model.mark_changed();
         loop {
             let reply = tokio::select! {

@@ -29,7 +29,8 @@ impl Store {
     /// From the newest to the oldest.
     fn versions(&self) -> Result<Vec<u64>> {
         let version = |name: &str| name.strip_prefix("model-")?.strip_suffix(".safetensors")?.parse().ok();
-        let entries = std::fs::read_dir(&self.folder).with_context(|| format!("cannot list {}", self.folder.display()))?;
+        let entries =
+            std::fs::read_dir(&self.folder).with_context(|| format!("cannot list {}", self.folder.display()))?;
         let mut versions: Vec<u64> = entries.filter_map(|entry| version(entry.ok()?.file_name().to_str()?)).collect();
         versions.sort_unstable_by(|a, b| b.cmp(a));
         Ok(versions)
@@ -38,7 +39,9 @@ impl Store {
     /// The newest model that is sound, and the highest version that any file has. A damaged file is left as it is.
     pub fn newest(&self) -> Result<(Option<Model>, u64)> {
         let versions = self.versions()?;
-        let read = |version: &u64| model_file::read(&self.path(*version)).inspect_err(|error| tracing::warn!("skipping {error:#}")).ok();
+        let read = |version: &u64| {
+            model_file::read(&self.path(*version)).inspect_err(|error| tracing::warn!("skipping {error:#}")).ok()
+        };
         Ok((versions.iter().find_map(read), versions.first().copied().unwrap_or(0)))
     }
 
@@ -53,7 +56,8 @@ impl Store {
         };
         write().with_context(|| format!("cannot write {}", self.path(version).display()))?;
         for old in self.versions()?.into_iter().skip(KEPT) {
-            std::fs::remove_file(self.path(old)).with_context(|| format!("cannot remove {}", self.path(old).display()))?;
+            std::fs::remove_file(self.path(old))
+                .with_context(|| format!("cannot remove {}", self.path(old).display()))?;
         }
         Ok(())
     }

@@ -67,9 +67,20 @@ impl Daemon {
         let log = log.map(Writer::create).transpose()?;
         let spec = Some((&crew.1.blueprint().spec).into());
         let hello = v1::Hello { vehicle: settings.name.clone(), fleet: settings.fleet(&config)?, spec };
-        let uplink = settings.offboard.as_ref().filter(|_| crew.1.is_training()).map(|url| Uplink::start(url, hello)).transpose()?;
+        let uplink = settings
+            .offboard
+            .as_ref()
+            .filter(|_| crew.1.is_training())
+            .map(|url| Uplink::start(url, hello))
+            .transpose()?;
         let summary = Summary { dropped: Dropped::ALL.map(|cause| (cause.name(), 0)).into(), ..Summary::default() };
-        Ok(Self { config, model, crew, link, ground: Ground { uplink, log, complaints, next_warning: Instant::now(), summary } })
+        Ok(Self {
+            config,
+            model,
+            crew,
+            link,
+            ground: Ground { uplink, log, complaints, next_warning: Instant::now(), summary },
+        })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {

@@ -21,7 +21,12 @@ pub struct Line {
 
 impl From<&Record> for Line {
     fn from(record: &Record) -> Self {
-        Self { t: record.stamp, model: record.model, estimate: record.observation.estimate.clone(), command: record.command.clone() }
+        Self {
+            t: record.stamp,
+            model: record.model,
+            estimate: record.observation.estimate.clone(),
+            command: record.command.clone(),
+        }
     }
 }
 
@@ -38,7 +43,8 @@ impl Writer {
     }
 
     pub fn write(&mut self, line: &Line) -> Result<()> {
-        let written = serde_json::to_writer(&mut self.file, line).map_err(Into::into).and_then(|()| writeln!(self.file));
+        let written =
+            serde_json::to_writer(&mut self.file, line).map_err(Into::into).and_then(|()| writeln!(self.file));
         self.named(written)
     }
 
@@ -53,6 +59,8 @@ impl Writer {
 }
 
 pub fn read(path: &Path) -> Result<Vec<Line>> {
-    let lines = || BufReader::new(File::open(path)?).lines().map(|line| Ok(serde_json::from_str(&line?)?)).collect::<Result<_>>();
+    let lines = || {
+        BufReader::new(File::open(path)?).lines().map(|line| Ok(serde_json::from_str(&line?)?)).collect::<Result<_>>()
+    };
     lines().with_context(|| path.display().to_string())
 }

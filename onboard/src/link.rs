@@ -48,7 +48,14 @@ impl Link {
     pub fn bind(address: SocketAddr, decode: StateDecoder, complaints: Producer<serde_json::Error>) -> Result<Self> {
         let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on udp://{address}"))?;
         socket.set_read_timeout(Some(WAKE))?;
-        Ok(Self { socket, decode, state: vec![0; MAX_DATAGRAM], answer: Vec::with_capacity(1024), kept: None, complaints })
+        Ok(Self {
+            socket,
+            decode,
+            state: vec![0; MAX_DATAGRAM],
+            answer: Vec::with_capacity(1024),
+            kept: None,
+            complaints,
+        })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -58,7 +65,9 @@ impl Link {
     pub fn fly(&mut self, pilot: &mut Pilot, dropped: &Counters, stop: &AtomicBool) -> Ending {
         let mut last: Option<(SocketAddr, Instant)> = None;
         while !stop.load(Ordering::Relaxed) {
-            let Some((len, sender)) = self.kept.take().or_else(|| self.socket.recv_from(&mut self.state).ok()) else { continue };
+            let Some((len, sender)) = self.kept.take().or_else(|| self.socket.recv_from(&mut self.state).ok()) else {
+                continue;
+            };
             let state = (self.decode)(&self.state[..len]).map_err(|error| {
                 self.complaints.push(error).ok();
                 Dropped::Malformed

@@ -50,7 +50,8 @@ impl Pilot {
         self.controller.swap(|| self.fitted.pop().ok());
         let output = self.controller.tick(stamp, input)?;
         let observation = output.observation.clone();
-        let record = Record { stamp, observation, command: output.command.values(), model: output.model, lost: self.lost };
+        let record =
+            Record { stamp, observation, command: output.command.values(), model: output.model, lost: self.lost };
         self.lost = if self.records.push(record).is_ok() { 0 } else { self.lost + 1 };
         Ok(output.command)
     }

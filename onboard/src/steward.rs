@@ -98,7 +98,8 @@ impl Steward {
                 self.fitter.observe(record.observation);
             }
         }
-        if let Some(model) = self.waiting.take_if(|_| self.training && self.fitter.is_ready() && !self.fitted.is_full()) {
+        if let Some(model) = self.waiting.take_if(|_| self.training && self.fitter.is_ready() && !self.fitted.is_full())
+        {
             let version = model.version;
             match self.fitter.consider(model) {
                 Verdict::Take(adaptive) => drop(self.fitted.push(adaptive)),

@@ -23,7 +23,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) fn endpoint(url: &str) -> Result<Endpoint> {
-    let endpoint = Endpoint::from_shared(url.to_string()).ok().filter(|endpoint| endpoint.uri().scheme_str() == Some("http"));
+    let endpoint =
+        Endpoint::from_shared(url.to_string()).ok().filter(|endpoint| endpoint.uri().scheme_str() == Some("http"));
     let endpoint = endpoint.with_context(|| format!("{url:?} is not a URL like http://127.0.0.1:14500"))?;
     ensure!(endpoint.uri().port().is_some(), "{url:?} has no port, as in http://127.0.0.1:14500");
     Ok(endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE))
@@ -80,7 +81,10 @@ impl Client {
             };
             pause = if self.complaint.is_none() { FIRST_RETRY } else { LAST_RETRY.min(2 * pause) };
             if self.complaint.as_ref() != Some(&cause) {
-                tracing::warn!("no training from {}, so flying on without it and trying again: {cause}", self.endpoint.uri());
+                tracing::warn!(
+                    "no training from {}, so flying on without it and trying again: {cause}",
+                    self.endpoint.uri()
+                );
             }
             self.complaint = Some(cause);
             tokio::time::sleep(pause).await;
@@ -91,7 +95,8 @@ impl Client {
     async fn converse(&mut self) -> Result<()> {
         let mut client = LearningClient::new(self.endpoint.connect().await?);
         let (outbox, outgoing) = mpsc::channel(IN_FLIGHT + 1);
-        let send = |message| outbox.try_send(v1::Uplink { message: Some(message) }).context("the service stopped reading");
+        let send =
+            |message| outbox.try_send(v1::Uplink { message: Some(message) }).context("the service stopped reading");
         // The service answers the call only after the hello, so that must be queued first.
         send(uplink::Message::Hello(self.hello.clone()))?;
         let call = tokio::time::timeout(CONNECT_TIMEOUT, client.fly(ReceiverStream::new(outgoing)));

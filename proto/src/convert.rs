@@ -44,7 +44,8 @@ impl v1::Hello {
         check_name("fleet", &self.fleet)?;
         let wire = self.spec.clone().context("spec: missing")?;
         let input = |v1::spec::Input { name, scale, linear, deep }| InputSpec { name, scale, linear, deep };
-        let channel = |v1::spec::Channel { name, outputs, scale }| ChannelSpec { name, outputs: outputs as usize, scale };
+        let channel =
+            |v1::spec::Channel { name, outputs, scale }| ChannelSpec { name, outputs: outputs as usize, scale };
         let spec = Spec {
             labels: match wire.labels() {
                 v1::spec::Labels::Measured => Labels::Measured,
@@ -61,7 +62,8 @@ impl v1::Hello {
 
 impl FromIterator<Sample> for v1::Batch {
     fn from_iter<I: IntoIterator<Item = Sample>>(samples: I) -> Self {
-        let wire = |sample: Sample| v1::Sample { t: sample.t, inputs: sample.inputs.to_vec(), label: sample.label.to_vec() };
+        let wire =
+            |sample: Sample| v1::Sample { t: sample.t, inputs: sample.inputs.to_vec(), label: sample.label.to_vec() };
         Self { samples: samples.into_iter().map(wire).collect() }
     }
 }
@@ -69,14 +71,22 @@ impl FromIterator<Sample> for v1::Batch {
 impl v1::Batch {
     /// The samples that can be learned from. A wrong shape is an error; a wild value only loses its own sample.
     pub fn checked_samples(&self, spec: &Spec) -> Result<Vec<Sample>> {
-        ensure!(self.samples.len() <= MAX_BATCH, "a batch holds at most {MAX_BATCH} samples, not {}", self.samples.len());
+        ensure!(
+            self.samples.len() <= MAX_BATCH,
+            "a batch holds at most {MAX_BATCH} samples, not {}",
+            self.samples.len()
+        );
         let shape = (spec.inputs.len(), spec.outputs());
         let mut samples = Vec::with_capacity(self.samples.len());
         for v1::Sample { t, inputs, label } in &self.samples {
             ensure!((inputs.len(), label.len()) == shape, "a sample needs {} inputs and {} labels", shape.0, shape.1);
             let tame = label.iter().zip(spec.output_scales()).all(|(label, scale)| label.abs() <= MAX_LABEL * scale);
             if tame && inputs.iter().chain([t]).all(|value| value.abs() <= check::HUGE) {
-                samples.push(Sample { t: *t, inputs: inputs.iter().copied().collect(), label: label.iter().copied().collect() });
+                samples.push(Sample {
+                    t: *t,
+                    inputs: inputs.iter().copied().collect(),
+                    label: label.iter().copied().collect(),
+                });
             }
         }
         Ok(samples)

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::features::{Basis, Deep};
-use dmrac_control::model::{Prior, Scaling};
+use dmrac_control::model::{Extractor, Prior, Scaling};
 use dmrac_control::network::Layer;
 use dmrac_control::{Model, Spec};
 use nalgebra::DMatrix;
@@ -37,11 +37,17 @@ struct Tensors(BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>);
 
 impl Tensors {
     fn put_f32<'a>(&mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = &'a f32>) {
-        self.0.insert(name.into(), (Dtype::F32, shape.into(), values.into_iter().flat_map(|x| x.to_le_bytes()).collect()));
+        self.0.insert(
+            name.into(),
+            (Dtype::F32, shape.into(), values.into_iter().flat_map(|x| x.to_le_bytes()).collect()),
+        );
     }
 
     fn put_f64<'a>(&mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = &'a f64>) {
-        self.0.insert(name.into(), (Dtype::F64, shape.into(), values.into_iter().flat_map(|x| x.to_le_bytes()).collect()));
+        self.0.insert(
+            name.into(),
+            (Dtype::F64, shape.into(), values.into_iter().flat_map(|x| x.to_le_bytes()).collect()),
+        );
     }
 
     fn get<const RANK: usize>(&self, name: &str, wanted: Dtype) -> Result<([usize; RANK], &[u8])> {
@@ -85,24 +91,39 @@ fn known_input(model: &Model) -> Vec<f64> {
 pub fn encode(model: &Model) -> Result<Vec<u8>> {
     model.check()?;
     let mut tensors = Tensors::default();
-    let networks: Vec<&Vec<Layer>> = std::iter::once(&model.mean).chain(&model.draws).collect();
-    for (index, layer) in model.mean.iter().enumerate() {
-        let shape = [networks.len(), layer.inputs + 1, layer.outputs];
-        tensors.put_f32(&format!("layer.{index}"), &shape, networks.iter().flat_map(|network| &network[index].values));
+    let count = model.networks().count();
+    for (index, layer) in model.mean.layers.iter().enumerate() {
+        let shape = [count, layer.inputs + 1, layer.outputs];
+        tensors.put_f32(
+            &format!("layer.{index}"),
+            &shape,
+            model.networks().flat_map(|network| &network.layers[index].values),
+        );
     }
-    tensors.put_f32("feature_mean", &[model.features()], &model.feature_mean);
+    tensors.put_f32("average", &[count, model.features()], model.networks().flat_map(|network| &network.average));
     let Prior { mean, covariance } = &model.prior;
     tensors.put_f64("prior.mean", &[mean.nrows(), mean.ncols()], &mean.transpose());
     tensors.put_f64("prior.covariance", &[covariance.len(), mean.nrows(), mean.nrows()], covariance.iter().flatten());
     let input = known_input(model);
     let output = features_at(model, &input);
     let Scaling { centre, scale } = &model.scaling;
-    for (name, values) in [("input.centre", centre), ("input.scale", scale), ("check.input", &input), ("check.features", &output)] {
+    for (name, values) in
+        [("input.centre", centre), ("input.scale", scale), ("check.input", &input), ("check.features", &output)]
+    {
         tensors.put_f64(name, &[values.len()], values);
     }
 
-    let header = Header { format: FORMAT, version: model.version, spec: model.spec.clone(), familiar: model.familiar, crc32: tensors.crc32() };
-    let views = tensors.0.iter().map(|(name, (dtype, shape, bytes))| Ok((name, TensorView::new(*dtype, shape.clone(), bytes)?)));
+    let header = Header {
+        format: FORMAT,
+        version: model.version,
+        spec: model.spec.clone(),
+        familiar: model.familiar,
+        crc32: tensors.crc32(),
+    };
+    let views = tensors
+        .0
+        .iter()
+        .map(|(name, (dtype, shape, bytes))| Ok((name, TensorView::new(*dtype, shape.clone(), bytes)?)));
     let metadata = [(KEY.to_string(), serde_json::to_string(&header)?)].into();
     let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?;
     check_size(&bytes).map(|()| bytes)
@@ -129,19 +150,20 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
     check_size(bytes)?;
     let header = header(bytes)?;
     let stored = SafeTensors::deserialize(bytes)?.tensors().into_iter();
-    let tensors = Tensors(stored.map(|(name, view)| (name, (view.dtype(), view.shape().into(), view.data().into()))).collect());
+    let tensors =
+        Tensors(stored.map(|(name, view)| (name, (view.dtype(), view.shape().into(), view.data().into()))).collect());
     ensure!(tensors.crc32() == header.crc32, "it is corrupt: its checksum does not match");
 
-    let mut networks: Vec<Vec<Layer>> = Vec::new();
+    let ([_, features], averages) = tensors.f32s("average")?;
+    let mut networks: Vec<Extractor> =
+        averages.chunks(features).map(|average| Extractor { layers: Vec::new(), average: average.into() }).collect();
     for name in (0..).map(|index| format!("layer.{index}")).take_while(|name| tensors.0.contains_key(name)) {
         let ([count, rows, outputs], values) = tensors.f32s(&name)?;
-        ensure!(networks.is_empty() || networks.len() == count, "{name} has another number of draws than layer.0");
-        networks.resize(count, Vec::new());
+        ensure!(networks.len() == count, "{name} has another number of draws than average");
         for (network, values) in networks.iter_mut().zip(values.chunks_exact(rows * outputs)) {
-            network.push(Layer { inputs: rows - 1, outputs, values: values.into() });
+            network.layers.push(Layer { inputs: rows - 1, outputs, values: values.into() });
         }
     }
-    ensure!(!networks.is_empty(), "it has no tensor layer.0");
     let vector = |name: &str| tensors.f64s::<1>(name).map(|(_, values)| values);
     let ([terms, outputs], mean) = tensors.f64s("prior.mean")?;
     let ([_, rows, columns], covariance) = tensors.f64s("prior.covariance")?;
@@ -151,11 +173,13 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
         scaling: Scaling { centre: vector("input.centre")?, scale: vector("input.scale")? },
         mean: networks.remove(0),
         draws: networks,
-        feature_mean: tensors.f32s::<1>("feature_mean")?.1,
         familiar: header.familiar,
         prior: Prior {
             mean: DMatrix::from_row_slice(terms, outputs, &mean),
-            covariance: covariance.chunks_exact(rows * columns).map(|one| DMatrix::from_column_slice(rows, columns, one)).collect(),
+            covariance: covariance
+                .chunks_exact(rows * columns)
+                .map(|one| DMatrix::from_column_slice(rows, columns, one))
+                .collect(),
         },
     };
     model.check()?;
@@ -163,7 +187,11 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
     let (input, expected) = (vector("check.input")?, vector("check.features")?);
     let sized = input.len() == model.spec.inputs.len() && expected.len() == model.features();
     ensure!(
-        sized && features_at(&model, &input).iter().zip(expected).all(|(got, expected)| (got - expected).abs() < TOLERANCE),
+        sized
+            && features_at(&model, &input)
+                .iter()
+                .zip(expected)
+                .all(|(got, expected)| (got - expected).abs() < TOLERANCE),
         "it fails its known-answer check"
     );
     Ok(model)

@@ -56,10 +56,17 @@ impl Document {
         ensure!(depth < MAX_DEPTH, "the bases go round in a circle, or are more than {MAX_DEPTH} deep");
         let path = folder.join(source);
         let (table, origin) = match kind.preset(source) {
-            Some(_) if path.is_file() && depth == 0 => bail!("{source:?} is both a preset and a file; write ./{source} for the file"),
+            Some(_) if path.is_file() && depth == 0 => {
+                bail!("{source:?} is both a preset and a file; write ./{source} for the file")
+            }
             Some(text) => (text.parse()?, format!("preset {source}")),
             None if path.exists() => (Self::read_table(&path)?, path.display().to_string()),
-            None => bail!("{}: no such file, and no {} preset; those are {}", path.display(), kind.name(), kind.presets().join(", ")),
+            None => bail!(
+                "{}: no such file, and no {} preset; those are {}",
+                path.display(),
+                kind.name(),
+                kind.presets().join(", ")
+            ),
         };
         let mut document = Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().into(),
@@ -113,7 +120,8 @@ impl Document {
 
     /// Sets the value at a dotted `key`, as a flag of the command line does.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        let nested = key.rsplit('.').fold(value.into(), |inner, key| Table::from_iter([(key.trim().into(), inner)]).into());
+        let nested =
+            key.rsplit('.').fold(value.into(), |inner, key| Table::from_iter([(key.trim().into(), inner)]).into());
         if let Value::Table(changes) = nested {
             merge(&mut self.table, changes);
         }
@@ -124,7 +132,8 @@ impl Document {
 
     /// Applies one `KEY=VALUE`. A value that is not TOML is a string.
     pub fn assign(&mut self, assignment: &str) -> Result<()> {
-        let (key, value) = assignment.split_once('=').with_context(|| format!("--set {assignment}: write KEY=VALUE"))?;
+        let (key, value) =
+            assignment.split_once('=').with_context(|| format!("--set {assignment}: write KEY=VALUE"))?;
         self.set(key, value.trim().parse().unwrap_or_else(|_| Value::from(value.trim())));
         Ok(())
     }
@@ -148,7 +157,8 @@ impl Document {
 
     /// Puts the file and the enclosing keys before an error that begins with a key.
     pub fn blame<T>(&self, result: Result<T>) -> Result<T> {
-        let others = if self.origins.len() > 1 { format!(" (with {})", self.origins[1..].join(", ")) } else { String::new() };
+        let others =
+            if self.origins.len() > 1 { format!(" (with {})", self.origins[1..].join(", ")) } else { String::new() };
         result.map_err(|error| anyhow!("{}{others}: {}{error:#}", self.origins[0], self.prefix))
     }
 }
@@ -161,12 +171,14 @@ impl Kind {
         if let Some(kind) = preset(source) {
             return Ok(kind);
         }
-        let lists: Vec<String> = kinds.iter().map(|kind| format!("{}s: {}", kind.name(), kind.presets().join(", "))).collect();
+        let lists: Vec<String> =
+            kinds.iter().map(|kind| format!("{}s: {}", kind.name(), kind.presets().join(", "))).collect();
         ensure!(path.exists(), "{source}: no such file, and no preset. The presets are {}", lists.join("; "));
         for _ in 0..MAX_DEPTH {
             let table = Document::read_table(&path)?;
             let base = table.get("base").and_then(Value::as_str);
-            let by_keys = kinds.iter().copied().find(|kind| kind.telling_keys().iter().any(|key| table.contains_key(*key)));
+            let by_keys =
+                kinds.iter().copied().find(|kind| kind.telling_keys().iter().any(|key| table.contains_key(*key)));
             match (by_keys.or(base.and_then(preset)), base.map(|base| path.with_file_name(base))) {
                 (Some(kind), _) => return Ok(kind),
                 (None, Some(next)) if next.is_file() => path = next,
@@ -191,7 +203,8 @@ impl Kind {
 fn read<T: DeserializeOwned>(key: &str, value: Value) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = format!("{key}.{}", error.path()).replace(".[", "[");
-        let cause = error.inner().message().replace("unknown field", "unknown key").replace("missing field", "missing key");
+        let cause =
+            error.inner().message().replace("unknown field", "unknown key").replace("missing field", "missing key");
         match path.trim_matches('.') {
             "" => anyhow!("{cause}"),
             path => anyhow!("{path}: {cause}"),
@@ -203,7 +216,9 @@ fn read<T: DeserializeOwned>(key: &str, value: Value) -> Result<T> {
 fn merge(into: &mut Table, changes: Table) {
     for (key, change) in changes {
         match (into.get_mut(&key), change) {
-            (Some(Value::Table(old)), Value::Table(new)) if key != "trajectory" || old.keys().eq(new.keys()) => merge(old, new),
+            (Some(Value::Table(old)), Value::Table(new)) if key != "trajectory" || old.keys().eq(new.keys()) => {
+                merge(old, new)
+            }
             (_, change) => drop(into.insert(key, change)),
         }
     }

@@ -50,12 +50,21 @@ pub(crate) struct Linear {
 
 impl Linear {
     /// `system` and `own_trajectory` are the controller's, and only serve to keep the score.
-    pub fn new(setup: &Setup, parameters: &Parameters, system: &System, own_trajectory: &Trajectory, seed: u64) -> Result<Self> {
+    pub fn new(
+        setup: &Setup,
+        parameters: &Parameters,
+        system: &System,
+        own_trajectory: &Trajectory,
+        seed: u64,
+    ) -> Result<Self> {
         let nominal = system.check()?;
         let (a, b) = check::under("linear", plant_matrices(&parameters.a, &parameters.b))?;
         let (states, inputs) = b.shape();
         ensure!(b.shape() == nominal.b.shape(), "linear.b: wrong shape: the controller's is {:?}", nominal.b.shape());
-        ensure!(setup.wind == Default::default() && setup.faults == Default::default(), "wind, faults: only a quadrotor has these");
+        ensure!(
+            setup.wind == Default::default() && setup.faults == Default::default(),
+            "wind, faults: only a quadrotor has these"
+        );
         check::under("linear", parameters.check(states, inputs))?;
         let start = setup.start.clone().unwrap_or(vec![0.0; states]);
         check::vector("start", &start, states)?;
@@ -142,7 +151,8 @@ impl Plant for Linear {
     fn truth(&self, t: f64) -> Truth {
         let tracked = |x: &DVector<f64>| self.tracked.iter().map(|state| x[*state]).collect();
         let rate = &self.a * &self.x + &self.b * DVectorView::from(&self.drive(self.actuator.iter().copied())[..]);
-        let residual = &self.nominal.b_inverse * (rate - &self.nominal.a * &self.x) - DVectorView::from(&self.actuator[..]);
+        let residual =
+            &self.nominal.b_inverse * (rate - &self.nominal.a * &self.x) - DVectorView::from(&self.actuator[..]);
         Truth { t, output: tracked(&self.x), reference: tracked(&self.x_rm), residual: residual.as_slice().into() }
     }
 }

@@ -17,7 +17,12 @@ pub struct Truth {
 impl Truth {
     /// The distance from the reference.
     pub fn error(&self) -> f64 {
-        self.output.iter().zip(&self.reference).map(|(output, reference)| (output - reference).powi(2)).sum::<f64>().sqrt()
+        self.output
+            .iter()
+            .zip(&self.reference)
+            .map(|(output, reference)| (output - reference).powi(2))
+            .sum::<f64>()
+            .sqrt()
     }
 }
 

@@ -55,7 +55,8 @@ impl Link {
             self.socket.set_read_timeout(Some(left.max(Duration::from_micros(1))))?;
             match quietly(self.socket.recv(&mut self.answer))? {
                 Some(len) => {
-                    let (answered, command) = plant::decode_command(&self.answer[..len]).context("a command is malformed")?;
+                    let (answered, command) =
+                        plant::decode_command(&self.answer[..len]).context("a command is malformed")?;
                     self.last_heard = Instant::now();
                     simulation.command(&command)?;
                     if answered >= stamp {
@@ -72,13 +73,22 @@ impl Link {
 /// Silence, and nobody listening yet, are not errors.
 fn quietly(result: std::io::Result<usize>) -> std::io::Result<Option<usize>> {
     match result {
-        Err(error) if [WouldBlock, TimedOut, Interrupted, ConnectionRefused, ConnectionReset].contains(&error.kind()) => Ok(None),
+        Err(error)
+            if [WouldBlock, TimedOut, Interrupted, ConnectionRefused, ConnectionReset].contains(&error.kind()) =>
+        {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }
 
 /// Flies until the simulation is over or `each_tick` breaks. Returns how many commands came late.
-pub fn fly(simulation: &mut Simulation, controller: SocketAddr, pace: Pace, mut each_tick: impl FnMut(&Simulation) -> ControlFlow<()>) -> Result<u64> {
+pub fn fly(
+    simulation: &mut Simulation,
+    controller: SocketAddr,
+    pace: Pace,
+    mut each_tick: impl FnMut(&Simulation) -> ControlFlow<()>,
+) -> Result<u64> {
     let mut link = Link::new(controller)?;
     let (speed, patient) = match pace {
         Pace::LockStep { speed } => (speed, true),
@@ -92,7 +102,9 @@ pub fn fly(simulation: &mut Simulation, controller: SocketAddr, pace: Pace, mut 
         if let Some((stamp, input)) = simulation.measure() {
             plant::encode_state(stamp, &input, &mut link.state)?;
             match due {
-                Some(due) if !patient => late += u64::from(!link.exchange(simulation, stamp, due.max(Instant::now() + period / 2))?),
+                Some(due) if !patient => {
+                    late += u64::from(!link.exchange(simulation, stamp, due.max(Instant::now() + period / 2))?)
+                }
                 _ => {
                     link.last_heard = Instant::now();
                     while !link.exchange(simulation, stamp, Instant::now() + RESEND)? {

@@ -68,11 +68,21 @@ impl Setup {
         check::within("seconds", self.seconds, 0.1, MAX_SECONDS)?;
         check::within("rate", self.rate, 10.0, 2000.0)?;
         check::not_negative("scored_from", self.scored_from)?;
-        ensure!(self.scored_from <= self.seconds - 1.0 / self.rate, "scored_from: must be before the flight ends at {} s", self.seconds);
+        ensure!(
+            self.scored_from <= self.seconds - 1.0 / self.rate,
+            "scored_from: must be before the flight ends at {} s",
+            self.seconds
+        );
         check::within("delay", self.delay, 0.0, MAX_DELAY)?;
         check::positive("crash_error", self.crash_error)?;
         let Sensors { position, velocity, attitude, body_rate, state, delay } = self.sensors;
-        for (key, noise) in [("position", position), ("velocity", velocity), ("attitude", attitude), ("body_rate", body_rate), ("state", state)] {
+        for (key, noise) in [
+            ("position", position),
+            ("velocity", velocity),
+            ("attitude", attitude),
+            ("body_rate", body_rate),
+            ("state", state),
+        ] {
             check::not_negative(&format!("sensors.{key}"), noise)?;
         }
         check::within("sensors.delay", delay, 0.0, MAX_DELAY)?;

@@ -40,7 +40,9 @@ impl Simulation {
             (None, Some(parameters), Kind::Linear(system)) => {
                 Box::new(Linear::new(setup, parameters, system, &controller.trajectory, seed)?)
             }
-            (_, _, kind) => bail!("quadrotor, linear: give exactly one of these tables, to suit the {} controller", kind.name()),
+            (_, _, kind) => {
+                bail!("quadrotor, linear: give exactly one of these tables, to suit the {} controller", kind.name())
+            }
         };
         let ticks = |seconds: f64| (seconds * setup.rate).round();
         let sensor_ticks = ticks(setup.sensors.delay);
@@ -91,7 +93,11 @@ impl Simulation {
             }
             _ => false,
         };
-        ensure!(fits, "the scenario's controller commands like {:?}, but this one sent {command:?}", self.plant.neutral());
+        ensure!(
+            fits,
+            "the scenario's controller commands like {:?}, but this one sent {command:?}",
+            self.plant.neutral()
+        );
         if self.tick >= self.first_scored {
             self.tally.add_change(self.commands.last(), command);
         }

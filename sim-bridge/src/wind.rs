@@ -94,7 +94,8 @@ mod tests {
     #[test]
     fn gusts_have_the_stated_size_and_the_jet_its_profile() {
         let jet = Some(Jet { through: Vector3::new(0.0, 1.0, 0.0), radius: 0.5 });
-        let parameters = Parameters { velocity: Vector3::x() * 6.0, turbulence: 0.4, ramp: 0.0, jet, ..Parameters::default() };
+        let parameters =
+            Parameters { velocity: Vector3::x() * 6.0, turbulence: 0.4, ramp: 0.0, jet, ..Parameters::default() };
         let mut wind = Wind::new(&parameters, 1);
         let mut squares = 0.0;
         for step in 0..100_000 {

@@ -9,7 +9,9 @@ use super::results::{self, Report};
 use crate::output::Output;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  dmrac compare thesis\n  dmrac compare fan my-test.toml --laws predictive,indi --seeds 0..8")]
+#[command(
+    after_help = "Examples:\n  dmrac compare thesis\n  dmrac compare fan my-test.toml --laws predictive,indi --seeds 0..8"
+)]
 pub struct Arguments {
     #[command(flatten)]
     scenarios: Scenarios,
@@ -45,7 +47,11 @@ impl Scenarios {
                 self.assignments.apply(document)
             })?;
             for scenario in scenarios {
-                ensure!(all.iter().all(|other| other.name != scenario.name), "two scenarios are named {}", scenario.name);
+                ensure!(
+                    all.iter().all(|other| other.name != scenario.name),
+                    "two scenarios are named {}",
+                    scenario.name
+                );
                 all.push(scenario);
             }
         }
@@ -60,12 +66,14 @@ pub fn run(Arguments { scenarios, mut laws, seeds: Seeds(seeds), out }: Argument
         laws.extend(LAWS.iter().map(|law| law.name.to_string()));
     }
     let laws = compare::distinct(laws.into_iter());
-    let report = out.or((!output.json).then(|| "dmrac-compare".into())).as_deref().map(Report::in_folder).transpose()?;
+    let report =
+        out.or((!output.json).then(|| "dmrac-compare".into())).as_deref().map(Report::in_folder).transpose()?;
 
     let progress = results::progress(scenarios.len() * laws.len() * seeds.len())?.with_prefix("comparing");
     let flights = compare::run(&scenarios, &laws, &seeds, report.is_some(), || progress.inc(1))?;
     progress.finish_and_clear();
     results::print(&flights, output)?;
-    let introduction = format!("Each law meets the same wind, noise and faults, on {} seed(s), in virtual time.", seeds.len());
+    let introduction =
+        format!("Each law meets the same wind, noise and faults, on {} seed(s), in virtual time.", seeds.len());
     report.map_or(Ok(()), |report| report.write(&title, &introduction, &flights))
 }

@@ -82,7 +82,9 @@ impl std::str::FromStr for Seeds {
 /// Sets a flight's length, and keeps the share of it that is scored.
 #[cfg(feature = "ground")]
 pub fn set_seconds(document: &mut Document, seconds: Option<f64>) {
-    let number = |key: &str| document.table.get(key).and_then(|value| value.as_float().or(value.as_integer().map(|whole| whole as f64)));
+    let number = |key: &str| {
+        document.table.get(key).and_then(|value| value.as_float().or(value.as_integer().map(|whole| whole as f64)))
+    };
     if let Some(seconds) = seconds {
         let scored_share = number("scored_from").zip(number("seconds")).map_or(0.0, |(from, all)| from / all);
         document.set("seconds", seconds);

@@ -7,7 +7,9 @@ use serde_json::json;
 use crate::output::{Output, write_new};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  dmrac init hummingbird > my-drone.toml\n  dmrac init wing-rock --kind scenario --out my-test.toml")]
+#[command(
+    after_help = "Examples:\n  dmrac init hummingbird > my-drone.toml\n  dmrac init wing-rock --kind scenario --out my-test.toml"
+)]
 pub struct Arguments {
     preset: Option<String>,
     /// Where several kinds have a preset of this name [default: the first that has]
@@ -26,7 +28,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             output.text(format!("{}: {}", kind.name(), kind.presets().join(", ")))
         });
     };
-    let text = kinds.find_map(|kind| kind.preset(&name)).with_context(|| format!("no preset {name:?}; `dmrac init` lists them"))?;
+    let text = kinds
+        .find_map(|kind| kind.preset(&name))
+        .with_context(|| format!("no preset {name:?}; `dmrac init` lists them"))?;
     match arguments.out {
         Some(path) => write_new(&path, text.as_bytes()),
         None => output.text(text.trim_end()).and(output.object(&json!({"preset": name, "text": text}))),

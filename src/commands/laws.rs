@@ -31,7 +31,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let blueprint = Configuration::read(document)?.control.check()?;
     output.text(format!("[gains.{}]", blueprint.law.name))?;
     blueprint.gains().iter().try_for_each(|gain| {
-        output.object(&json!({"law": blueprint.law.name, "gain": gain.name, "value": gain.value, "about": gain.about}))?;
+        output
+            .object(&json!({"law": blueprint.law.name, "gain": gain.name, "value": gain.value, "about": gain.about}))?;
         let rounded: f64 = format!("{:.3e}", gain.value).parse()?;
         output.text(format!("{:36} # {}", format!("{} = {rounded:?}", gain.name), gain.about))
     })

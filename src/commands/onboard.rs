@@ -11,7 +11,9 @@ use crate::output::Output;
 use crate::shutdown::Shutdown;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  dmrac onboard hummingbird --link udp://127.0.0.1:14600 --offboard http://127.0.0.1:14500")]
+#[command(
+    after_help = "Example:\n  dmrac onboard hummingbird --link udp://127.0.0.1:14600 --offboard http://127.0.0.1:14500"
+)]
 pub struct Arguments {
     /// A controller's file or preset
     config: String,

@@ -18,7 +18,10 @@ pub fn print(flights: &[Flight], output: Output) -> Result<()> {
     flights.iter().try_for_each(|flight| output.object(&flight.outcome))?;
     let table = Table::of(flights);
     let width = table.rows.iter().map(|row| row.title.chars().count()).max().unwrap_or(0);
-    output.text(format!("{:width$}  {:12} {:>12} {:>17} {:>8} {:>10} {:>8}", "", "law", "RMS error", "range", "crashes", "roughness", "thrust"))?;
+    output.text(format!(
+        "{:width$}  {:12} {:>12} {:>17} {:>8} {:>10} {:>8}",
+        "", "law", "RMS error", "range", "crashes", "roughness", "thrust"
+    ))?;
     for row in &table.rows {
         let (factor, unit) = row.display_unit();
         for (index, (law, cell)) in table.laws.iter().zip(&row.cells).filter(|(_, cell)| cell.flights > 0).enumerate() {
@@ -36,7 +39,12 @@ pub fn print(flights: &[Flight], output: Output) -> Result<()> {
     }
     if table.laws.len() > 1 {
         output.text(format!("\nError against {}, in geometric mean:", table.laws[0]))?;
-        table.laws.iter().zip(table.ratios()).skip(1).try_for_each(|(law, ratio)| output.text(format!("  {law:12} {ratio:6.2}×")))?;
+        table
+            .laws
+            .iter()
+            .zip(table.ratios())
+            .skip(1)
+            .try_for_each(|(law, ratio)| output.text(format!("  {law:12} {ratio:6.2}×")))?;
     }
     Ok(())
 }
@@ -54,7 +62,8 @@ impl Report {
     /// Writes `report.html`, or if that exists `report-2.html`, and so on.
     pub fn write(&self, title: &str, introduction: &str, flights: &[Flight]) -> Result<()> {
         let names = std::iter::once("report.html".into()).chain((2..).map(|number| format!("report-{number}.html")));
-        let path = names.map(|name: String| self.0.join(name)).find(|path| !path.exists()).context("no name is free")?;
+        let path =
+            names.map(|name: String| self.0.join(name)).find(|path| !path.exists()).context("no name is free")?;
         crate::output::write_new(&path, dmrac_lab::report::page(title, introduction, flights).as_bytes())?;
         eprintln!("Report: {}", path.display());
         Ok(())

@@ -8,7 +8,9 @@ use super::results::{self, Report};
 use crate::output::{Output, check_new, write_new};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  dmrac sim wing-rock --law dmrac --out results\n  dmrac sim fan --save-model fan.safetensors\n  dmrac sim fan --model fan.safetensors --freeze all")]
+#[command(
+    after_help = "Examples:\n  dmrac sim wing-rock --law dmrac --out results\n  dmrac sim fan --save-model fan.safetensors\n  dmrac sim fan --model fan.safetensors --freeze all"
+)]
 pub struct Arguments {
     /// A scenario's file or preset
     scenario: String,
@@ -41,11 +43,18 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let flights = flight::fly(&scenario, arguments.seed, report.is_some())?;
     results::print(&flights, output)?;
     if let Some(report) = report {
-        report.write(&format!("dmrac sim {}", scenario.name), "One flight of each vehicle, in virtual time.", &flights)?;
+        report.write(
+            &format!("dmrac sim {}", scenario.name),
+            "One flight of each vehicle, in virtual time.",
+            &flights,
+        )?;
     }
     if let Some(path) = arguments.save_model {
         let model = flights.iter().find_map(|flight| flight.model.as_ref());
-        write_new(&path, model.context("no model was published: the law has none, is frozen, or found nothing to learn")?)?;
+        write_new(
+            &path,
+            model.context("no model was published: the law has none, is frozen, or found nothing to learn")?,
+        )?;
     }
     Ok(())
 }

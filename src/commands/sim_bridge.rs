@@ -71,7 +71,10 @@ fn addresses(scenario: &Scenario, links: &[String]) -> Result<Vec<SocketAddr>> {
         None => Ok(SocketAddr::new(first.ip(), first.port() + index as u16)),
     };
     let addresses: Vec<SocketAddr> = scenario.vehicles.iter().enumerate().map(address).collect::<Result<_>>()?;
-    ensure!(dmrac_lab::compare::distinct(addresses.iter()).len() == count, "link: each vehicle needs a daemon of its own");
+    ensure!(
+        dmrac_lab::compare::distinct(addresses.iter()).len() == count,
+        "link: each vehicle needs a daemon of its own"
+    );
     Ok(addresses)
 }
 
@@ -101,13 +104,26 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         ensure!(simulation.is_over(), "interrupted at {:.1} s", simulation.time());
         let score = simulation.score();
         let ending = if score.crashed { format!("crashed at {:.1} s", simulation.time()) } else { "no crash".into() };
-        output.text(format!("{}: RMS error {:.4} {}, {ending}, {late_commands} late command(s)", vehicle.name, score.rms_error, vehicle.unit()))?;
-        output.object(&Line::Score { scenario: scenario.name.clone(), vehicle: vehicle.name.clone(), seed: arguments.seed, late_commands, score })
+        output.text(format!(
+            "{}: RMS error {:.4} {}, {ending}, {late_commands} late command(s)",
+            vehicle.name,
+            score.rms_error,
+            vehicle.unit()
+        ))?;
+        output.object(&Line::Score {
+            scenario: scenario.name.clone(),
+            vehicle: vehicle.name.clone(),
+            seed: arguments.seed,
+            late_commands,
+            score,
+        })
     };
     std::thread::scope(|scope| {
         let flights = scenario.vehicles.iter().zip(scenario.simulations(arguments.seed)).zip(addresses);
         let threads: Vec<_> = flights
-            .map(|((vehicle, simulation), address)| scope.spawn(move || fly(vehicle, simulation?, address).with_context(|| vehicle.name.clone())))
+            .map(|((vehicle, simulation), address)| {
+                scope.spawn(move || fly(vehicle, simulation?, address).with_context(|| vehicle.name.clone()))
+            })
             .collect();
         threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a simulation failed"))?)
     })

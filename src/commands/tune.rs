@@ -10,7 +10,9 @@ use super::results;
 use crate::output::{Output, check_new, write_new};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  dmrac tune gusts --law indi --max-roughness 0.2 --extra-delay 0.02 --out tuned.toml")]
+#[command(
+    after_help = "Example:\n  dmrac tune gusts --law indi --max-roughness 0.2 --extra-delay 0.02 --out tuned.toml"
+)]
 pub struct Arguments {
     #[command(flatten)]
     scenarios: Scenarios,
@@ -51,7 +53,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 
     let mut found = Vec::new();
     for law in &laws {
-        let search = Search { scenarios: &scenarios, law, seeds: &arguments.seeds.0, budget: arguments.budget as usize };
+        let search =
+            Search { scenarios: &scenarios, law, seeds: &arguments.seeds.0, budget: arguments.budget as usize };
         let progress = results::progress(search.budget)?.with_prefix(law.clone());
         let Tuned { gains, before, after } = search.run(|| progress.inc(1))?;
         progress.finish_and_clear();

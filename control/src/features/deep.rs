@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::Basis;
-use crate::model::Scaling;
+use crate::model::{Extractor, Scaling};
 use crate::network::Network;
 use crate::signal::MAX_STATES;
 use crate::{Model, blend};
@@ -11,7 +11,7 @@ use crate::{Model, blend};
 /// How fast trust in the features follows the draws' disagreement, rad/s. It is slow beside the control loop.
 const TRUST_BANDWIDTH: f64 = 5.0;
 /// The draws may disagree this many times more than on the training samples before trust falls.
-const TOLERANCE: f32 = 2.0;
+const TOLERANCE: f32 = 1.5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -22,13 +22,30 @@ enum Mode {
     MeanOfDraws,
 }
 
+struct Centred {
+    network: Network,
+    average: Vec<f32>,
+    features: Vec<f32>,
+}
+
+impl Centred {
+    fn new(Extractor { layers, average }: &Extractor) -> Self {
+        Self { network: Network::new(layers), average: average.clone(), features: average.clone() }
+    }
+
+    fn features(&mut self, x: &[f32]) -> &[f32] {
+        let outputs = self.network.forward(x).iter().zip(&self.average);
+        self.features.iter_mut().zip(outputs).for_each(|(feature, (output, average))| *feature = output - average);
+        &self.features
+    }
+}
+
 pub struct Deep {
     mode: Mode,
     inputs: Vec<usize>,
     scaling: Scaling,
-    mean: Network,
-    draws: Vec<Network>,
-    feature_mean: Vec<f32>,
+    mean: Centred,
+    draws: Vec<Centred>,
     familiar: f32,
     trust: f64,
 }
@@ -40,9 +57,8 @@ impl Deep {
             mode: Mode::MeanWeights,
             inputs: model.spec.deep_inputs().map(|(at, _)| at).collect(),
             scaling: model.scaling.clone(),
-            mean: Network::new(&model.mean),
-            draws: model.draws.iter().map(|draw| Network::new(draw)).collect(),
-            feature_mean: model.feature_mean.clone(),
+            mean: Centred::new(&model.mean),
+            draws: model.draws.iter().map(Centred::new).collect(),
             familiar: model.familiar,
             trust: 1.0,
         }
@@ -66,18 +82,20 @@ impl Deep {
         self.scaling.apply(self.inputs.iter().map(|at| inputs[*at])).collect()
     }
 
-    /// The mean squared distance of the draws' features from those of the mean weights.
+    /// The mean squared distance of the draws' features from those of the mean weights. Each is taken about its own
+    /// average, since the outer layer's constant absorbs any offset.
     pub fn disagreement(&mut self, inputs: &[f64]) -> f32 {
         let x = self.scaled(inputs);
-        let mean = self.mean.forward(&x);
-        let distance = |draw: &mut Network| draw.forward(&x).iter().zip(mean).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
+        let mean = self.mean.features(&x);
+        let distance =
+            |draw: &mut Centred| draw.features(&x).iter().zip(mean).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
         self.draws.iter_mut().map(distance).sum::<f32>() / self.draws.len().max(1) as f32
     }
 }
 
 impl Basis for Deep {
     fn count(&self) -> usize {
-        self.feature_mean.len()
+        self.mean.average.len()
     }
 
     fn visit(&mut self, inputs: &[f64], dt: f64) -> f64 {
@@ -91,13 +109,12 @@ impl Basis for Deep {
 
     fn evaluate(&mut self, inputs: &[f64], out: &mut [f64]) {
         let x = self.scaled(inputs);
-        let networks = if self.mode == Mode::MeanOfDraws { &mut self.draws[..] } else { std::slice::from_mut(&mut self.mean) };
+        let networks =
+            if self.mode == Mode::MeanOfDraws { &mut self.draws[..] } else { std::slice::from_mut(&mut self.mean) };
         let weight = self.trust / networks.len() as f64;
         out.fill(0.0);
         for network in networks {
-            for ((out, feature), mean) in out.iter_mut().zip(network.forward(&x)).zip(&self.feature_mean) {
-                *out += weight * f64::from(feature - mean);
-            }
+            out.iter_mut().zip(network.features(&x)).for_each(|(out, feature)| *out += weight * f64::from(*feature));
         }
     }
 }

@@ -12,7 +12,7 @@ const CONSTANT_SPREAD: f64 = 1.0;
 const LINEAR_SPREAD: f64 = 0.3;
 const FEATURE_SPREAD: f64 = 1.0;
 /// With a fleet's prior, this share of those is still added to the fleet's own spread: the next flight may be new.
-const NOVELTY: f64 = 0.2;
+const NOVELTY: f64 = 0.3;
 
 /// The first rows belong to the weights. Any further ones are states of the law's own.
 pub(super) struct Belief {

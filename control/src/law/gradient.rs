@@ -23,7 +23,9 @@ pub(super) struct Gradient {
 impl Gradient {
     pub fn new(setup: &mut Setup, terms: usize) -> Self {
         let channel = setup.channel;
-        let default = 0.1 * channel.bandwidth.powi(2) / channel.error_gain;
+        // A vector of features is several times the size of the constant alone.
+        let shared_by = if terms == 1 { 1.0 } else { 5.0 };
+        let default = 0.1 * channel.bandwidth.powi(2) / channel.error_gain / shared_by;
         Self {
             weights: DMatrix::zeros(terms, setup.outputs()),
             bound: setup.bound(),

@@ -38,7 +38,11 @@ impl HiddenLayer {
         Self {
             outer: Gradient::new(setup, 1 + neurons).leaky(setup),
             inner: DMatrix::from_iterator(inputs, neurons, spread_evenly(neurons, inputs)) * spread,
-            inner_rate: setup.gain("inner_rate", 1.0 / setup.channel.error_gain, "adaptation gain of the inner weights"),
+            inner_rate: setup.gain(
+                "inner_rate",
+                1.0 / setup.channel.error_gain,
+                "adaptation gain of the inner weights",
+            ),
             regressor: DVector::from_element(1 + neurons, 1.0),
             pull: DVector::zeros(neurons),
         }

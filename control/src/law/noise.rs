@@ -40,7 +40,7 @@ impl NoiseLevels {
             least_sensor: sensor,
             drift: 1.0,
             jump: 0.0,
-            learning_rate: setup.gain("drift_learning", 3.0, "how fast the drift follows the misses, 1/s"),
+            learning_rate: setup.gain("drift_learning", 4.0, "how fast the drift follows the misses, 1/s"),
             jump_gain: setup.gain("jump", 5.0, "extra drift after a jump, in multiples of the drift"),
             last: zeros(setup.outputs()),
             run: zeros(setup.outputs()),

@@ -33,7 +33,7 @@ pub(super) const LAW: Law = Law {
 };
 
 /// Where the features are not trusted at all, the constant and linear terms drift this many times faster.
-const UNFAMILIAR_DRIFT: f64 = 5.0;
+const UNFAMILIAR_DRIFT: f64 = 2.0;
 /// With frozen weights, the rates follow the sensor at this many times the channel's bandwidth.
 const FROZEN_BANDWIDTH: f64 = 8.0;
 
@@ -56,8 +56,8 @@ impl Filter {
     fn new(setup: &mut Setup) -> Self {
         let scale = setup.channel.scale.powi(2);
         let constant = setup.gain("drift", 0.005, "variance that the constant gains, in squared scales a second");
-        let linear = setup.gain("linear_drift", 0.001, "the same for the linear terms");
-        let deep = setup.gain("feature_drift", 0.001, "the same for the features");
+        let linear = setup.gain("linear_drift", 0.0004, "the same for the linear terms");
+        let deep = setup.gain("feature_drift", 0.0004, "the same for the features");
         let tracking = setup.gain("tracking", 1.0, "weight γ of the tracking error");
         Self {
             belief: Belief::new(setup, 1),

@@ -46,7 +46,12 @@ impl Kind<'_> {
         }
     }
 
-    pub(crate) fn build(self, config: &Config, law: &Law, gains: &mut Gains) -> Result<(Box<dyn Vehicle>, Description)> {
+    pub(crate) fn build(
+        self,
+        config: &Config,
+        law: &Law,
+        gains: &mut Gains,
+    ) -> Result<(Box<dyn Vehicle>, Description)> {
         match self {
             Self::Multirotor(airframe) => multirotor::build(airframe, config, law, gains),
             Self::Linear(system) => linear::build(system, config, law, gains),

@@ -55,14 +55,17 @@ fn widest_axes(truth: &[Truth]) -> [usize; 2] {
 }
 
 fn path(flights: &[&Flight], spatial: bool) -> Value {
-    let longest = flights.iter().map(|flight| &flight.trace.truth).max_by_key(|truth| truth.len()).map_or(&[][..], Vec::as_slice);
+    let longest =
+        flights.iter().map(|flight| &flight.trace.truth).max_by_key(|truth| truth.len()).map_or(&[][..], Vec::as_slice);
     let axes = spatial.then(|| widest_axes(longest));
     let point = |t: f64, values: &[f64]| axes.map_or([t, values[0]], |axes| axes.map(|axis| values[axis]));
     let mut data = by_law(flights, |row| point(row.t, &row.output));
     let mut reference = line("reference", "#222", longest.iter().map(|row| point(row.t, &row.reference)));
     reference["line"]["dash"] = json!("dot");
     data.push(reference);
-    let Some(axes) = axes else { return figure("Response against the reference model", "time (s)", "first tracked state (rad)", data) };
+    let Some(axes) = axes else {
+        return figure("Response against the reference model", "time (s)", "first tracked state (rad)", data);
+    };
     let [x, y] = axes.map(|axis| format!("{} (m)", AXES[axis]));
     let mut figure = figure("Path against reference", &x, &y, data);
     figure["layout"]["yaxis"]["scaleanchor"] = json!("x");
@@ -75,7 +78,9 @@ fn error(flights: &[&Flight], row: &Row) -> Value {
     let swaps = &flights[0].trace.swaps;
     if !swaps.is_empty() {
         let marker = json!({"symbol": "triangle-up", "size": 9, "color": "#222"});
-        data.push(json!({"name": "model swap", "x": swaps, "y": vec![0; swaps.len()], "mode": "markers", "marker": marker}));
+        data.push(
+            json!({"name": "model swap", "x": swaps, "y": vec![0; swaps.len()], "mode": "markers", "marker": marker}),
+        );
     }
     figure("Error over time", "time (s)", &format!("error ({unit})"), data)
 }
@@ -85,10 +90,15 @@ fn uncertainty(flight: &Flight, spatial: bool) -> Value {
     let mut data = Vec::new();
     for (output, colour) in (0..trace.truth[0].residual.len()).zip(COLOURS.iter().cycle()) {
         let name = if spatial { AXES[output].into() } else { format!("f{output}") };
-        let mut truth = line(&format!("true {name}"), colour, trace.truth.iter().map(|row| [row.t, row.residual[output]]));
+        let mut truth =
+            line(&format!("true {name}"), colour, trace.truth.iter().map(|row| [row.t, row.residual[output]]));
         (truth["line"]["width"], truth["opacity"]) = (json!(4), json!(0.3));
         data.push(truth);
-        data.push(line(&format!("estimated {name}"), colour, trace.control.iter().map(|row| [row.t, row.estimate[output]])));
+        data.push(line(
+            &format!("estimated {name}"),
+            colour,
+            trace.control.iter().map(|row| [row.t, row.estimate[output]]),
+        ));
     }
     let unit = if spatial { "force over mass (m/s²)" } else { "uncertainty (unit of u)" };
     figure(&format!("True and estimated uncertainty: {}", outcome.law), "time (s)", unit, data)

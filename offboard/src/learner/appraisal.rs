@@ -52,7 +52,13 @@ fn rows(design: &Design, points: &[&Point], deep: &mut Option<Deep>) -> Rows {
 }
 
 /// Fits heads to the training samples, on the features of `model` or on none.
-pub fn appraise(groups: &[Group], design: &Design, model: Option<&Model>, spec: &Spec, settings: &Settings) -> Option<Appraisal> {
+pub fn appraise(
+    groups: &[Group],
+    design: &Design,
+    model: Option<&Model>,
+    spec: &Spec,
+    settings: &Settings,
+) -> Option<Appraisal> {
     let mut deep = model.map(Deep::new);
     let normals: Vec<Normal> = groups.iter().map(|group| rows(design, &group.training, &mut deep).normal()).collect();
     let anchor = Normal::best_anchor(&normals, settings.ridge, DECAY * settings.ridge)?;
@@ -60,7 +66,10 @@ pub fn appraise(groups: &[Group], design: &Design, model: Option<&Model>, spec: 
     let mut squares = vec![0.0; spec.channels.len()];
     for (group, head) in groups.iter().zip(&heads) {
         let misses = rows(design, &group.held_out, &mut deep).misses(head);
-        squares.iter_mut().zip(spec.ranges()).for_each(|(sum, outputs)| *sum += misses.columns_range(outputs).norm_squared());
+        squares
+            .iter_mut()
+            .zip(spec.ranges())
+            .for_each(|(sum, outputs)| *sum += misses.columns_range(outputs).norm_squared());
     }
     let count: usize = groups.iter().map(|group| group.held_out.len()).sum();
     let loss = squares.iter().map(|sum| sum / count as f64 + 1e-12).product::<f64>().powf(1.0 / squares.len() as f64);

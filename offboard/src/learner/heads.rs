@@ -10,6 +10,10 @@ use nalgebra::{DMatrix, DVector};
 
 use super::buffer::Point;
 
+/// Where the rows vary by less than this, a head stays near zero however many there are. In a hover nothing moves but
+/// by gust and noise, and what is fitted to that is wrong everywhere else.
+const LEAST_EXCITATION: f64 = 0.003;
+
 /// Turns points into the rows of a regression.
 pub struct Design {
     linear: Vec<(usize, InputSpec)>,
@@ -49,19 +53,22 @@ impl Design {
     pub fn rows(&self, points: &[&Point], features: &[f32], width: usize) -> Rows {
         let (now, earlier) = features.split_at(points.len() * width);
         let news = |now: f64, earlier: f64| now - self.correlation * earlier;
-        let phi = DMatrix::from_fn(points.len(), self.plain_terms() + width, |row, term| match term.checked_sub(self.plain_terms()) {
-            Some(feature) => {
-                let at = row * width + feature;
-                news(now[at].into(), earlier.get(at).copied().unwrap_or(0.0).into())
-            }
-            None if term == 0 => news(1.0, 1.0),
-            None => {
-                let (at, input) = &self.linear[term - 1];
-                news(input.linear_term(points[row].now[*at]), input.linear_term(points[row].earlier[*at]))
+        let phi = DMatrix::from_fn(points.len(), self.plain_terms() + width, |row, term| {
+            match term.checked_sub(self.plain_terms()) {
+                Some(feature) => {
+                    let at = row * width + feature;
+                    news(now[at].into(), earlier.get(at).copied().unwrap_or(0.0).into())
+                }
+                None if term == 0 => news(1.0, 1.0),
+                None => {
+                    let (at, input) = &self.linear[term - 1];
+                    news(input.linear_term(points[row].now[*at]), input.linear_term(points[row].earlier[*at]))
+                }
             }
         });
         let labels = DMatrix::from_fn(points.len(), self.output_scales.len(), |row, output| {
-            news(points[row].now[self.inputs + output], points[row].earlier[self.inputs + output]) / self.output_scales[output]
+            news(points[row].now[self.inputs + output], points[row].earlier[self.inputs + output])
+                / self.output_scales[output]
         });
         Rows { phi, labels }
     }
@@ -84,26 +91,34 @@ pub struct Normal {
 }
 
 impl Rows {
+    fn floor(&self) -> f64 {
+        LEAST_EXCITATION.powi(2) * self.phi.nrows() as f64
+    }
+
     pub fn normal(&self) -> Normal {
         let transposed = self.phi.transpose();
-        Normal { gram: &transposed * &self.phi, moments: transposed * &self.labels }
+        let floor = DMatrix::identity(self.phi.ncols(), self.phi.ncols()) * self.floor();
+        Normal { gram: &transposed * &self.phi + floor, moments: transposed * &self.labels }
     }
 
     pub fn misses(&self, head: &DMatrix<f64>) -> DMatrix<f64> {
         &self.labels - &self.phi * head
     }
 
-    /// Solves the head, and returns it with the loss `½ Σ weight (|misses|² + ridge |head - anchor|²)` over the
+    /// Solves the head, and returns it with the loss `½ Σ weight (|misses|² + what holds the head)` over the
     /// outputs, and that loss's gradient for the last `width` columns of `phi`. The head is at the loss's minimum, so
     /// how it moves with `phi` adds nothing to the gradient.
     pub fn loss(&self, anchor: &DMatrix<f64>, ridge: f64, weights: &DVector<f64>, width: usize) -> Fit {
         let head = self.normal().solve(anchor, ridge);
         let mut misses = self.misses(&head);
         let squares = DVector::from_iterator(weights.len(), misses.column_iter().map(|column| column.norm_squared()));
-        let strain: f64 = (&head - anchor).column_iter().zip(weights).map(|(column, weight)| weight * column.norm_squared()).sum();
+        let size = |matrix: &DMatrix<f64>| {
+            matrix.column_iter().zip(weights).map(|(column, weight)| weight * column.norm_squared()).sum::<f64>()
+        };
+        let strain = ridge * size(&(&head - anchor)) + self.floor() * size(&head);
         misses.column_iter_mut().zip(weights).for_each(|(mut column, weight)| column *= -weight);
         let gradient = misses * head.rows(head.nrows() - width, width).transpose();
-        Fit { loss: (squares.dot(weights) + ridge * strain) / 2.0, head, squares, gradient }
+        Fit { loss: (squares.dot(weights) + strain) / 2.0, head, squares, gradient }
     }
 }
 
@@ -141,7 +156,9 @@ mod tests {
 
     #[test]
     fn the_gradient_through_the_solved_head_matches_finite_differences() {
-        let wavy = |rows, columns, rate: f64| DMatrix::from_fn(rows, columns, |row, column| (rate * (row * row + 7 * column * row + column) as f64).sin());
+        let wavy = |rows, columns, rate: f64| {
+            DMatrix::from_fn(rows, columns, |row, column| (rate * (row * row + 7 * column * row + column) as f64).sin())
+        };
         let mut rows = Rows { phi: wavy(20, 5, 0.37), labels: wavy(20, 2, 1.1) };
         let (anchor, weights) = (wavy(5, 2, 2.3), DVector::from_vec(vec![1.0, 3.0]));
         let gradient = rows.loss(&anchor, 0.3, &weights, 3).gradient;

@@ -8,9 +8,10 @@ mod settings;
 mod trainer;
 
 use anyhow::Result;
-use dmrac_control::features::{Basis, Deep, Features};
+use dmrac_control::features::{Deep, Features};
 use dmrac_control::label::Sample;
-use dmrac_control::model::Prior;
+use dmrac_control::model::{Extractor, Prior};
+use dmrac_control::network::Network;
 use dmrac_control::spec::Labels;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
@@ -101,7 +102,13 @@ impl Learner {
         self.trainer.rescale(self.buffer.points());
         self.trainer.train(&groups, &self.design, steps.min(MAX_STEPS))?;
         let mut candidate = self.snapshot()?;
-        candidate.draws = self.trainer.net.draws(self.settings.draws, &mut self.trainer.random)?;
+        candidate.draws = self
+            .trainer
+            .net
+            .draws(self.settings.draws, &mut self.trainer.random)?
+            .into_iter()
+            .map(Extractor::new)
+            .collect();
         describe_samples(&mut candidate, &groups);
         let round = self.judge(candidate.clone(), &groups);
         self.adopt_features(&candidate);
@@ -131,9 +138,8 @@ impl Learner {
             version: self.published.as_ref().map_or(0, |model| model.version) + 1,
             spec: self.spec.clone(),
             scaling: self.trainer.scaling.clone(),
-            mean: self.trainer.net.mean()?,
+            mean: Extractor::new(self.trainer.net.mean()?),
             draws: Vec::new(),
-            feature_mean: vec![0.0; self.settings.features()],
             familiar: 0.0,
             prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
         })
@@ -145,17 +151,21 @@ impl Learner {
     }
 }
 
-/// Records in `model` the mean of its features on the training samples, and how far its draws disagree there.
+/// Records in `model` each network's average on the training samples, and how far its draws disagree there.
 fn describe_samples(model: &mut Model, groups: &[Group]) {
-    let mut deep = Deep::new(model);
-    let (mut features, mut sum) = (DVector::zeros(model.features()), DVector::zeros(model.features()));
-    let mut disagreements = Vec::new();
-    for point in groups.iter().flat_map(|group| &group.training) {
-        deep.evaluate(&point.now, features.as_mut_slice());
-        sum += &features;
-        disagreements.push(deep.disagreement(&point.now));
+    let samples = || groups.iter().flat_map(|group| &group.training).map(|point| &point.now);
+    let scaled: Vec<f32> =
+        samples().flat_map(|sample| model.scaling.apply(model.spec.deep_inputs().map(|(at, _)| sample[at]))).collect();
+    let count = samples().count() as f32;
+    for Extractor { layers, average } in std::iter::once(&mut model.mean).chain(&mut model.draws) {
+        let mut network = Network::new(layers);
+        for x in scaled.chunks_exact(layers[0].inputs) {
+            average.iter_mut().zip(network.forward(x)).for_each(|(average, output)| *average += output / count);
+        }
+        average.iter_mut().for_each(|average| *average = average.clamp(-1.0, 1.0));
     }
-    model.feature_mean = sum.iter().map(|sum| (sum / disagreements.len() as f64) as f32).collect();
+    let mut deep = Deep::new(model);
+    let mut disagreements: Vec<f32> = samples().map(|sample| deep.disagreement(sample)).collect();
     let rank = (FAMILIAR * disagreements.len() as f64) as usize;
     model.familiar = *disagreements.select_nth_unstable_by(rank, f32::total_cmp).1;
 }

@@ -37,17 +37,17 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            layers: vec![32, 8],
+            layers: vec![32, 16],
             draws: 4,
             learning_rate: 0.01,
-            batch: 48,
-            steps_per_sample: 10.0,
+            batch: 128,
+            steps_per_sample: 6.0,
             buffer: 10_000,
-            independence: 0.001,
-            segment: 10.0,
+            independence: 0.002,
+            segment: 20.0,
             ridge: 0.1,
-            weight_prior: 0.5,
-            temperature: 0.1,
+            weight_prior: 0.35,
+            temperature: 1.0,
             correlation: 0.9,
             seed: 0,
         }
@@ -62,8 +62,12 @@ impl Settings {
         check::within("layers (the last)", self.features() as f64, 1.0, MAX_FEATURES as f64)?;
         check::within("draws", self.draws as f64, 1.0, 32.0)?;
         let inputs = std::iter::once(&MAX_STATES).chain(&self.layers);
-        let parameters = inputs.zip(&self.layers).map(|(inputs, outputs)| (inputs + 1) * outputs).sum::<usize>() * (1 + self.draws);
-        ensure!(parameters <= MAX_PARAMETERS, "layers: with the draws, {parameters} parameters; the limit is {MAX_PARAMETERS}");
+        let parameters =
+            inputs.zip(&self.layers).map(|(inputs, outputs)| (inputs + 1) * outputs).sum::<usize>() * (1 + self.draws);
+        ensure!(
+            parameters <= MAX_PARAMETERS,
+            "layers: with the draws, {parameters} parameters; the limit is {MAX_PARAMETERS}"
+        );
         check::within("learning_rate", self.learning_rate, 1e-6, 0.1)?;
         check::within("batch", self.batch as f64, 8.0, 4096.0)?;
         check::within("steps_per_sample", self.steps_per_sample, 0.1, 1000.0)?;

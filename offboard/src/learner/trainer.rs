@@ -36,12 +36,23 @@ impl Trainer {
     pub fn new(spec: &Spec, settings: &Settings, model: Option<&Model>) -> Result<Self> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(settings.seed);
         let scale: Vec<f64> = spec.deep_inputs().map(|(_, input)| input.scale).collect();
-        let (net, scaling) = match model.filter(|model| model.mean.iter().map(|layer| &layer.outputs).eq(&settings.layers)) {
-            Some(model) => (Net::starting_from(model.mean.clone(), spec.bayesian)?, model.scaling.clone()),
-            None => (Net::new(scale.len(), &settings.layers, spec.bayesian, &mut random)?, Scaling { centre: vec![0.0; scale.len()], scale }),
+        let (net, scaling) = match model.filter(|model| model.widths().eq(settings.layers.iter().copied())) {
+            Some(model) => (Net::starting_from(model.mean.layers.clone(), spec.bayesian)?, model.scaling.clone()),
+            None => (
+                Net::new(scale.len(), &settings.layers, spec.bayesian, &mut random)?,
+                Scaling { centre: vec![0.0; scale.len()], scale },
+            ),
         };
         let anchor = DMatrix::zeros(1 + spec.head_inputs().count() + settings.features(), spec.outputs());
-        Ok(Self { spec: spec.clone(), settings: settings.clone(), net, scaling, anchor, noise: vec![1e-3; spec.channels.len()], random })
+        Ok(Self {
+            spec: spec.clone(),
+            settings: settings.clone(),
+            net,
+            scaling,
+            anchor,
+            noise: vec![1e-3; spec.channels.len()],
+            random,
+        })
     }
 
     /// Scales anew each input whose samples have left the range that it was scaled for. The rest stay, since any
@@ -60,11 +71,16 @@ impl Trainer {
     /// Takes `steps` steps, with a learning rate that falls towards zero so that the last weights are settled.
     pub fn train(&mut self, groups: &[Group], design: &Design, steps: usize) -> Result<()> {
         let total: usize = groups.iter().map(|group| group.training.len()).sum();
-        let objective = Objective { prior: self.settings.weight_prior as f32, penalty: (self.settings.temperature / total as f64) as f32 };
+        let objective = Objective {
+            prior: self.settings.weight_prior as f32,
+            penalty: (self.settings.temperature / total as f64) as f32,
+        };
         for step in 0..steps {
             // Each point is as likely as any other.
             let mut chosen = self.random.random_range(0..total);
-            let group = groups.iter().find(|group| chosen.checked_sub(group.training.len()).map(|rest| chosen = rest).is_none());
+            let group = groups
+                .iter()
+                .find(|group| chosen.checked_sub(group.training.len()).map(|rest| chosen = rest).is_none());
             let points = &group.unwrap_or(&groups[0]).training;
             let batch: Vec<&Point> = points.sample(&mut self.random, self.settings.batch).copied().collect();
             let rate = self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0);
@@ -81,9 +97,18 @@ impl Trainer {
         }
         let count = batch.len() as f64;
         let loss = |features: &[f32]| {
-            let weights = spec.channels.iter().zip(&*noise).flat_map(|(channel, noise)| std::iter::repeat_n(1.0 / (noise * count), channel.outputs));
+            let weights = spec
+                .channels
+                .iter()
+                .zip(&*noise)
+                .flat_map(|(channel, noise)| std::iter::repeat_n(1.0 / (noise * count), channel.outputs));
             let weights = DVector::from_iterator(spec.outputs(), weights);
-            let fit = design.rows(batch, features, settings.features()).loss(anchor, settings.ridge, &weights, settings.features());
+            let fit = design.rows(batch, features, settings.features()).loss(
+                anchor,
+                settings.ridge,
+                &weights,
+                settings.features(),
+            );
             if fit.loss.is_finite() {
                 anchor.zip_apply(&fit.head, |anchor, head| *anchor += FOLLOW * (head - (1.0 + DECAY) * *anchor));
                 for (noise, outputs) in noise.iter_mut().zip(spec.ranges()) {

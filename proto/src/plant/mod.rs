@@ -20,7 +20,8 @@ pub const DEFAULT_LINK: &str = "udp://127.0.0.1:14600";
 /// The address of a link `udp://HOST:PORT`.
 pub fn link_address(link: &str) -> anyhow::Result<SocketAddr> {
     let address = link.strip_prefix("udp://").with_context(|| format!("{link:?} is not a link like {DEFAULT_LINK}"))?;
-    let found = address.trim_end_matches('/').to_socket_addrs().with_context(|| format!("{link:?} has no usable address"))?;
+    let found =
+        address.trim_end_matches('/').to_socket_addrs().with_context(|| format!("{link:?} has no usable address"))?;
     // A name such as localhost often has both, and simulators mostly speak IPv4.
     found.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{link:?} has no address"))
 }
@@ -79,13 +80,24 @@ struct LinearState {
 pub type StateDecoder = fn(&[u8]) -> serde_json::Result<(f64, Input)>;
 
 pub fn decode_multirotor_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
-    let Keyed(MultirotorState { t, position, velocity, attitude, body_rate, battery, reference }) = serde_json::from_slice(datagram)?;
+    let Keyed(MultirotorState { t, position, velocity, attitude, body_rate, battery, reference }) =
+        serde_json::from_slice(datagram)?;
     let reference = reference.map(|Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })| Reference {
         position,
         derivatives: [velocity, acceleration, jerk, snap],
         yaw,
     });
-    Ok((t, Input::Multirotor(MultirotorInput { position, velocity, q_world_body: attitude.quaternion(), body_rate, battery, reference })))
+    Ok((
+        t,
+        Input::Multirotor(MultirotorInput {
+            position,
+            velocity,
+            q_world_body: attitude.quaternion(),
+            body_rate,
+            battery,
+            reference,
+        }),
+    ))
 }
 
 pub fn decode_linear_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
@@ -99,11 +111,15 @@ pub fn encode_state(t: f64, input: &Input, datagram: &mut Vec<u8>) -> serde_json
     match input.clone() {
         Input::Linear { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Numbers) }),
         Input::Multirotor(MultirotorInput { position, velocity, q_world_body, body_rate, battery, reference }) => {
-            let reference = reference.map(|Reference { position, derivatives: [velocity, acceleration, jerk, snap], yaw }| {
-                Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })
-            });
+            let reference =
+                reference.map(|Reference { position, derivatives: [velocity, acceleration, jerk, snap], yaw }| {
+                    Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })
+                });
             let attitude = Keyed::of(&q_world_body);
-            serde_json::to_writer(datagram, &MultirotorState { t, position, velocity, attitude, body_rate, battery, reference })
+            serde_json::to_writer(
+                datagram,
+                &MultirotorState { t, position, velocity, attitude, body_rate, battery, reference },
+            )
         }
     }
 }
@@ -144,7 +160,8 @@ pub fn encode_command(t: f64, command: &Command, datagram: &mut Vec<u8>) -> serd
 pub fn decode_command(datagram: &[u8]) -> anyhow::Result<(f64, Command)> {
     let Keyed(Answer { t, u, thrust, torque, body_rate, attitude }) = serde_json::from_slice(datagram)?;
     let attitude = attitude.and_then(|attitude| UnitQuaternion::try_new(attitude.quaternion(), 0.5));
-    let steering = torque.map(Steering::Torque).or(body_rate.map(Steering::BodyRate)).or(attitude.map(Steering::Attitude));
+    let steering =
+        torque.map(Steering::Torque).or(body_rate.map(Steering::BodyRate)).or(attitude.map(Steering::Attitude));
     match (u, thrust, steering) {
         (Some(Numbers(u)), None, None) => Ok((t, Command::Linear { u })),
         (None, Some(thrust), Some(steering)) => Ok((t, Command::Multirotor { thrust, steering })),

@@ -82,13 +82,22 @@ impl Airframe {
     pub(super) fn mix(&self, thrust: f64, torque: Vector3<f64>) -> [f64; 4] {
         let side = self.arm * FRAC_1_SQRT_2;
         ROTORS.map(|[x, y, yaw]| {
-            let share = thrust + (y * torque.x - x * torque.y) / side + yaw * torque.z * self.thrust_coefficient / self.torque_coefficient;
+            let share = thrust
+                + (y * torque.x - x * torque.y) / side
+                + yaw * torque.z * self.thrust_coefficient / self.torque_coefficient;
             (share / (4.0 * self.thrust_coefficient)).max(0.0).sqrt().min(self.max_rotor_speed)
         })
     }
 
     /// Adds one rotor, which moves through the air at `airspeed` and gives `efficiency` times what it should.
-    pub(super) fn add_rotor(&self, wrench: &mut Wrench, rotor: usize, speed: f64, airspeed: Vector3<f64>, efficiency: f64) {
+    pub(super) fn add_rotor(
+        &self,
+        wrench: &mut Wrench,
+        rotor: usize,
+        speed: f64,
+        airspeed: Vector3<f64>,
+        efficiency: f64,
+    ) {
         let [in_plane, axial] = self.rotor_drag;
         let lift = self.thrust_coefficient * speed * speed + self.translational_lift * airspeed.xy().norm_squared();
         let force = (airspeed.xy() * (-in_plane * speed)).push(lift - axial * speed * airspeed.z);

@@ -129,7 +129,8 @@ impl Condition {
     pub fn advance(&mut self, t: f64, dt: f64, airspeed: f64, load: f64) {
         self.t = t;
         if let Some(cloth) = &self.faults.cloth {
-            self.flutter_phase += TAU * STROUHAL * airspeed / cloth.length * dt + self.random.normal(PHASE_NOISE * dt.sqrt());
+            self.flutter_phase +=
+                TAU * STROUHAL * airspeed / cloth.length * dt + self.random.normal(PHASE_NOISE * dt.sqrt());
         }
         if let Some(battery) = &self.faults.battery {
             let power = load * load.sqrt();

@@ -69,7 +69,13 @@ pub(crate) struct Quadrotor {
 
 impl Quadrotor {
     /// `nominal` and `own_trajectory` are the controller's. They say what is commanded, and serve to keep the score.
-    pub fn new(setup: &Setup, airframe: &Airframe, nominal: &multirotor::Airframe, own_trajectory: &Trajectory, seed: u64) -> Result<Self> {
+    pub fn new(
+        setup: &Setup,
+        airframe: &Airframe,
+        nominal: &multirotor::Airframe,
+        own_trajectory: &Trajectory,
+        seed: u64,
+    ) -> Result<Self> {
         check::under("quadrotor", airframe.check())?;
         let start = setup.start.as_deref().unwrap_or(&DEFAULT_START);
         check::vector("start", start, 3)?;
@@ -125,7 +131,8 @@ impl Quadrotor {
         let frame = state.q_world_body.to_rotation_matrix();
         let through_air = |wind: Vector3<f64>| frame.inverse_transform_vector(&(state.velocity - wind));
         let airspeed = through_air(self.mean_wind());
-        let mut wrench = Wrench { force: self.airframe.body_drag.component_mul(&airspeed) * -airspeed.norm(), ..Wrench::default() };
+        let mut wrench =
+            Wrench { force: self.airframe.body_drag.component_mul(&airspeed) * -airspeed.norm(), ..Wrench::default() };
         for (rotor, hub) in self.airframe.hubs().into_iter().enumerate() {
             let height = state.position.z + frame.matrix().row(2).tr_dot(&hub);
             let efficiency = self.condition.efficiency(rotor, height.max(0.0) / self.airframe.rotor_radius);
@@ -177,7 +184,8 @@ impl Plant for Quadrotor {
             position: self.state.position + self.random.vector(self.sensors.position),
             velocity: self.state.velocity + self.random.vector(self.sensors.velocity),
             q_world_body: (self.state.q_world_body * tremor).into_inner(),
-            body_rate: self.state.body_rate + self.random.vector(self.sensors.body_rate.hypot(self.condition.vibration())),
+            body_rate: self.state.body_rate
+                + self.random.vector(self.sensors.body_rate.hypot(self.condition.vibration())),
             battery: self.condition.volts(),
             reference,
         })
@@ -211,10 +219,12 @@ impl Plant for Quadrotor {
     }
 
     fn truth(&self, t: f64) -> Truth {
-        let modelled = self.state.q_world_body * Vector3::z() * (self.still_air_thrust() / self.nominal_mass) - Vector3::z() * GRAVITY;
+        let modelled = self.state.q_world_body * Vector3::z() * (self.still_air_thrust() / self.nominal_mass)
+            - Vector3::z() * GRAVITY;
         let residual = self.accelerations(&self.state, self.speeds).0 - modelled;
         let [output, reference, residual] =
-            [self.state.position, self.departure.motion(&self.trajectory, t)[0], residual].map(|vector| vector.as_slice().into());
+            [self.state.position, self.departure.motion(&self.trajectory, t)[0], residual]
+                .map(|vector| vector.as_slice().into());
         Truth { t, output, reference, residual }
     }
 }

@@ -59,23 +59,55 @@ fn log_name(law: &str, vehicle: &str) -> String {
 }
 
 impl Squadron {
-    fn start(law: &'static str, scenario: &Scenario, service: &str, folder: &Path, arguments: &Arguments) -> Result<Self> {
+    fn start(
+        law: &'static str,
+        scenario: &Scenario,
+        service: &str,
+        folder: &Path,
+        arguments: &Arguments,
+    ) -> Result<Self> {
         let mut daemons = Vec::new();
-        let mut flags = vec![format!("--seconds={}", arguments.seconds), format!("--speed={}", arguments.speed), format!("--seed={}", arguments.seed)];
+        let mut flags = vec![
+            format!("--seconds={}", arguments.seconds),
+            format!("--speed={}", arguments.speed),
+            format!("--seed={}", arguments.seed),
+        ];
         for name in scenario.vehicles.iter().map(|vehicle| &vehicle.name) {
             let log = log_name(law, name);
-            let command = ["onboard", CONTROLLER, "--link", "udp://127.0.0.1:0", "--law", law, "--name", name, "--offboard", service, "--log", &log];
+            let command = [
+                "onboard",
+                CONTROLLER,
+                "--link",
+                "udp://127.0.0.1:0",
+                "--law",
+                law,
+                "--name",
+                name,
+                "--offboard",
+                service,
+                "--log",
+                &log,
+            ];
             let mut daemon = Child::start(&format!("onboard-{law}-{name}"), folder, &command)?;
             flags.push(format!("--link={}", daemon.url()?));
             daemons.push(daemon);
         }
-        let command: Vec<&str> = ["sim-bridge", SCENARIO, "--truth"].into_iter().chain(flags.iter().map(String::as_str)).collect();
+        let command: Vec<&str> =
+            ["sim-bridge", SCENARIO, "--truth"].into_iter().chain(flags.iter().map(String::as_str)).collect();
         Ok(Self { law, bridge: Child::start(&format!("sim-bridge-{law}"), folder, &command)?, daemons })
     }
 
     /// Follows the simulator to the end of the flights, then stops the daemons and reads their logs.
-    fn fly(mut self, scenario: &Scenario, folder: &Path, stop: &AtomicBool, show: impl Fn(usize, &Truth)) -> Result<Vec<Flight>> {
-        let index = |name: &str| scenario.vehicles.iter().position(|vehicle| vehicle.name == name).ok_or(anyhow!("no vehicle {name}"));
+    fn fly(
+        mut self,
+        scenario: &Scenario,
+        folder: &Path,
+        stop: &AtomicBool,
+        show: impl Fn(usize, &Truth),
+    ) -> Result<Vec<Flight>> {
+        let index = |name: &str| {
+            scenario.vehicles.iter().position(|vehicle| vehicle.name == name).ok_or(anyhow!("no vehicle {name}"))
+        };
         let mut rows = vec![Vec::new(); scenario.vehicles.len()];
         let mut scores = vec![None; scenario.vehicles.len()];
         for line in self.bridge.lines.by_ref().take_while(|_| !stop.load(Ordering::Relaxed)) {
@@ -94,9 +126,11 @@ impl Squadron {
         for ((vehicle, truth), score) in scenario.vehicles.iter().zip(rows).zip(scores) {
             let (seed, score) = score.ok_or_else(|| self.bridge.failure())?;
             let lines = flight_log::read(&folder.join(log_name(self.law, &vehicle.name)))?;
-            let swaps: Vec<f64> = lines.chunk_by(|a, b| a.model == b.model).filter_map(|run| run[0].model.map(|_| run[0].t)).collect();
+            let swaps: Vec<f64> =
+                lines.chunk_by(|a, b| a.model == b.model).filter_map(|run| run[0].model.map(|_| run[0].t)).collect();
             let outcome = Outcome::new(scenario, vehicle, self.law, seed, score, swaps.len());
-            let control = lines.into_iter().step_by(Trace::stride(vehicle.setup.seconds, 1.0 / vehicle.setup.rate)).collect();
+            let control =
+                lines.into_iter().step_by(Trace::stride(vehicle.setup.seconds, 1.0 / vehicle.setup.rate)).collect();
             flights.push(Flight { outcome, trace: Trace { truth, control, swaps }, model: None });
         }
         Ok(flights)
@@ -117,12 +151,17 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 
     let mut service = Child::start("offboard", folder, &["offboard", "--listen", "127.0.0.1:0"])?;
     let url = service.url()?;
-    let squadrons: Vec<Squadron> = LAWS.iter().map(|law| Squadron::start(law, &scenario, &url, folder, &arguments)).collect::<Result<_>>()?;
+    let squadrons: Vec<Squadron> =
+        LAWS.iter().map(|law| Squadron::start(law, &scenario, &url, folder, &arguments)).collect::<Result<_>>()?;
     let count = scenario.vehicles.len();
-    eprintln!("Flying {count} quadrotors for {} s while they learn, and {count} more under a tuned PID.", arguments.seconds);
+    eprintln!(
+        "Flying {count} quadrotors for {} s while they learn, and {count} more under a tuned PID.",
+        arguments.seconds
+    );
 
     let display = MultiProgress::new();
-    let bar = |name: &str| Ok(display.add(results::progress(arguments.seconds as usize)?.with_prefix(name.to_string())));
+    let bar =
+        |name: &str| Ok(display.add(results::progress(arguments.seconds as usize)?.with_prefix(name.to_string())));
     let bars: Vec<ProgressBar> = scenario.vehicles.iter().map(|vehicle| bar(&vehicle.name)).collect::<Result<_>>()?;
     let flights = std::thread::scope(|scope| {
         let (scenario, stop, bars) = (&scenario, &stop, &bars);
@@ -138,7 +177,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             })
         };
         let threads: Vec<_> = squadrons.into_iter().map(follow).collect();
-        threads.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("the demo failed"))?).collect::<Result<Vec<_>>>()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| anyhow!("the demo failed"))?)
+            .collect::<Result<Vec<_>>>()
     });
     bars.iter().for_each(ProgressBar::finish_and_clear);
     ensure!(!stop.load(Ordering::Relaxed), "interrupted");

@@ -60,7 +60,12 @@ struct Linear {
     rates: DVector<f64>,
 }
 
-pub(super) fn build(system: &System, config: &Config, law: &Law, gains: &mut Gains) -> Result<(Box<dyn Vehicle>, Description)> {
+pub(super) fn build(
+    system: &System,
+    config: &Config,
+    law: &Law,
+    gains: &mut Gains,
+) -> Result<(Box<dyn Vehicle>, Description)> {
     let matrices = check::under("linear", system.check())?;
     let (states, inputs) = matrices.b.shape();
     check::under("trajectory", config.trajectory.check(matrices.reference_b.ncols()))?;
@@ -76,7 +81,8 @@ pub(super) fn build(system: &System, config: &Config, law: &Law, gains: &mut Gai
     });
     let k_e = lyapunov::feedback(&matrices.reference_a, &matrices.b, &weights, feedback);
     let q = if feedback > 0.0 && system.q.is_none() { &weights } else { &matrices.q };
-    let p = lyapunov::solve(&(&matrices.reference_a - &matrices.b * &k_e), q).context("linear: the loop is not stable")?;
+    let p =
+        lyapunov::solve(&(&matrices.reference_a - &matrices.b * &k_e), q).context("linear: the loop is not stable")?;
     let mut b_p = matrices.b.tr_mul(&p);
     if feedback > 0.0 {
         // Scaling Q so that B'PB has size one keeps the meaning of Γ apart from the feedback.
@@ -85,7 +91,8 @@ pub(super) fn build(system: &System, config: &Config, law: &Law, gains: &mut Gai
 
     let names: Vec<String> = (0..states).map(|state| format!("x{state}")).collect();
     let all: Vec<&str> = names.iter().map(String::as_str).collect();
-    let (linear, deep) = (chosen("linear", &config.features.linear, &all, &all)?, chosen("deep", &config.features.deep, &all, &all)?);
+    let (linear, deep) =
+        (chosen("linear", &config.features.linear, &all, &all)?, chosen("deep", &config.features.deep, &all, &all)?);
     let input = |at: usize| InputSpec { name: names[at].clone(), scale: scale(at), linear: linear[at], deep: deep[at] };
     let channel = Channel {
         name: "residual",
@@ -96,7 +103,8 @@ pub(super) fn build(system: &System, config: &Config, law: &Law, gains: &mut Gai
         bandwidth: feedback + fastest_rate(&matrices.reference_a),
         error_gain: (&b_p * &matrices.b).singular_values().max(),
     };
-    let description = Description { inputs: (0..states).map(input).collect(), channels: vec![channel], terms: names.clone() };
+    let description =
+        Description { inputs: (0..states).map(input).collect(), channels: vec![channel], terms: names.clone() };
 
     let model = || Model { x: DVector::zeros(states), actuator: zeros(inputs) };
     let vehicle = Linear {
@@ -108,7 +116,11 @@ pub(super) fn build(system: &System, config: &Config, law: &Law, gains: &mut Gai
         b_p,
         anticipates: law.anticipates,
         look_ahead: law.anticipates && config.adaptation.look_ahead,
-        fusion: if law.anticipates { gains.get("fusion", 15.0, "how fast the other states follow their sensors, rad/s") } else { 0.0 },
+        fusion: if law.anticipates {
+            gains.get("fusion", 15.0, "how fast the other states follow their sensors, rad/s")
+        } else {
+            0.0
+        },
         lead: gains.get("lead", 0.9, "share of the lag by which the feed-forward leads").min(3.0),
         pace: Pace::new(latency),
         plant: Flow::new(&matrices.a, &matrices.b),
@@ -181,7 +193,8 @@ impl Linear {
         seen.modelled = self.rates.iter().zip(&seen.estimate).map(|(change, residual)| change - residual).collect();
         x.sub_to(&self.x_rm, &mut self.scratch);
         self.rates.gemv(1.0, &self.b_p, &self.scratch, 0.0);
-        seen.error = self.rates.iter().zip(&self.withheld).map(|(error, withheld)| unwound(*error, *withheld)).collect();
+        seen.error =
+            self.rates.iter().zip(&self.withheld).map(|(error, withheld)| unwound(*error, *withheld)).collect();
         self.rates.gemv(1.0, &self.matrices.b_inverse, &x, 0.0);
         seen.measured = self.rates.iter().copied().collect();
         std::mem::swap(&mut self.now, &mut self.ahead);
@@ -189,11 +202,23 @@ impl Linear {
 
     /// Corrects the model's state by the measurement `x` and the law's filtered `rates`.
     fn correct(&mut self, x: DVectorView<f64>, rates: &[f64], dt: f64) {
-        let share = if self.anticipates { blend(self.fusion, dt) } else { 1.0 };
+        if !self.anticipates {
+            return self.now.x.copy_from(&x);
+        }
+        // The rates' correction built up over the interval, and moved the other states on its way.
+        self.rate_correction(rates);
+        self.now.x.gemv(dt / 2.0, &self.matrices.a, &self.scratch, 1.0);
+        let share = blend(self.fusion, dt);
         self.now.x.axpy(share, &x, 1.0 - share);
+        self.rate_correction(rates);
+        self.now.x += &self.scratch;
+    }
+
+    /// Leaves in `scratch` the step along `B` that gives the model's state these `rates`.
+    fn rate_correction(&mut self, rates: &[f64]) {
         self.rates.copy_from_slice(rates);
         self.rates.gemv(-1.0, &self.matrices.b_inverse, &self.now.x, 1.0);
-        self.now.x.gemv(1.0, &self.matrices.b, &self.rates, 1.0);
+        self.scratch.gemv(1.0, &self.matrices.b, &self.rates, 0.0);
     }
 }
 

@@ -91,7 +91,8 @@ impl System {
     pub fn check(&self) -> Result<Matrices> {
         let (a, b) = plant_matrices(&self.a, &self.b)?;
         let states = a.nrows();
-        let (reference_a, reference_b) = dynamics(["reference_a", "reference_b"], &self.reference_a, &self.reference_b, states)?;
+        let (reference_a, reference_b) =
+            dynamics(["reference_a", "reference_b"], &self.reference_a, &self.reference_b, states)?;
         let q = match &self.q {
             Some(q) => check::matrix("q", q, states, Some(states))?,
             None => DMatrix::identity(states, states),

@@ -45,6 +45,10 @@ pub struct Airframe {
     /// About each body axis, rad/s².
     #[serde(default = "max_angular_acceleration")]
     pub max_angular_acceleration: Vector3<f64>,
+    /// The RMS change from tick to tick that `predictive` keeps to: of the angular acceleration that the motors are
+    /// asked for, rad/s², and of the thrust over the mass, m/s².
+    #[serde(default = "max_roughness")]
+    pub max_roughness: [f64; 2],
     /// The least standard deviation of a measured velocity, m/s.
     #[serde(default = "noise")]
     pub velocity_noise: f64,
@@ -65,6 +69,10 @@ fn max_angular_acceleration() -> Vector3<f64> {
     Vector3::new(120.0, 120.0, 10.0)
 }
 
+fn max_roughness() -> [f64; 2] {
+    [4.0, 0.18]
+}
+
 fn noise() -> f64 {
     0.01
 }
@@ -83,14 +91,21 @@ impl Airframe {
         check::positive("mass", self.mass)?;
         check::positive("max_thrust", self.max_thrust)?;
         let weight = self.mass * GRAVITY;
-        ensure!(self.max_thrust > weight, "max_thrust: {} N cannot lift a mass that weighs {weight:.3} N", self.max_thrust);
+        ensure!(
+            self.max_thrust > weight,
+            "max_thrust: {} N cannot lift a mass that weighs {weight:.3} N",
+            self.max_thrust
+        );
         check::within("delay", self.delay, 0.0, MAX_DELAY)?;
         check::within("motor_lag", self.motor_lag, 0.0, 0.5)?;
         check::within("max_tilt", self.max_tilt, 0.05, 1.5)?;
         check::positive("max_body_rate", self.max_body_rate)?;
         check::within("velocity_noise", self.velocity_noise, 1e-4, 1.0)?;
         check::within("body_rate_noise", self.body_rate_noise, 1e-4, 1.0)?;
-        self.max_angular_acceleration.iter().try_for_each(|limit| check::positive("max_angular_acceleration", *limit))?;
+        self.max_angular_acceleration
+            .iter()
+            .try_for_each(|limit| check::positive("max_angular_acceleration", *limit))?;
+        self.max_roughness.iter().try_for_each(|limit| check::positive("max_roughness", *limit))?;
         self.inertia.iter().flatten().try_for_each(|moment| check::positive("inertia", *moment))?;
         for (key, lag) in [("rate_lag", self.rate_lag), ("attitude_lag", self.attitude_lag)] {
             lag.into_iter().try_for_each(|lag| check::within(key, lag, 0.002, 1.0))?;

@@ -50,7 +50,7 @@ pub(super) fn small_turn(angle: Vector3<f64>) -> UnitQuaternion<f64> {
 
 impl Autopilot {
     /// The torque over inertia that the motors are asked for, under the `steering` numbers of a command.
-    fn demand(&self, body: &Body, body_rate: Vector3<f64>, steering: &[f64]) -> Vector3<f64> {
+    pub fn demand(&self, body: &Body, body_rate: Vector3<f64>, steering: &[f64]) -> Vector3<f64> {
         let vector = Vector3::from_column_slice(&steering[..3]);
         match *self {
             Self::Torque { inertia } => vector.component_div(&inertia),

@@ -55,7 +55,13 @@ fn limited(wanted: Vector3<f64>, airframe: &Airframe, max_slope: f64) -> Vector3
     level.push(lift)
 }
 
-pub(super) fn demand(outlook: &Outlook, forecast: &Forecast, gains: &Tuning, airframe: &Airframe, max_slope: f64) -> Demand {
+pub(super) fn demand(
+    outlook: &Outlook,
+    forecast: &Forecast,
+    gains: &Tuning,
+    airframe: &Airframe,
+    max_slope: f64,
+) -> Demand {
     let Outlook { body, offset, lead, setpoint } = *outlook;
     let planned = setpoint.later(2, offset) + UP - forecast.force[0];
     let planned_rate = setpoint.later(3, offset) - forecast.force[1];
@@ -77,8 +83,8 @@ pub(super) fn demand(outlook: &Outlook, forecast: &Forecast, gains: &Tuning, air
     let turning = (planned_rate - direction * direction.dot(&planned_rate)) / size;
     let tilt_rate = direction.cross(&turning);
     let spin = setpoint.yaw_rate * direction.z;
-    let tilt_acceleration =
-        direction.cross(&(planned_curve - turning * (2.0 * direction.dot(&planned_rate)))) / size + turning * body.body_rate.z;
+    let tilt_acceleration = direction.cross(&(planned_curve - turning * (2.0 * direction.dot(&planned_rate)))) / size
+        + turning * body.body_rate.z;
 
     let to_body = |world: Vector3<f64>| body.q_world_body.inverse_transform_vector(&world);
     let axis = body.axis();
@@ -94,7 +100,8 @@ pub(super) fn demand(outlook: &Outlook, forecast: &Forecast, gains: &Tuning, air
     let axis_then = axis + (body.q_world_body * body.body_rate).cross(&axis) * early;
     Demand {
         thrust: (vector + planned_rate * early / (1.0 + withheld.norm())).dot(&axis_then.normalize()),
-        rotation: planned_rotation - forecast.rotation + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),
+        rotation: planned_rotation - forecast.rotation
+            + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),
         rate_change: planned_rotation * early,
         force_error: (off_speed + off_path * gains.force_blend).zip_map(&withheld, unwound),
         rotation_error: body.body_rate - planned_body_rate - turn * gains.rotation_blend,

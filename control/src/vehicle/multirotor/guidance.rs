@@ -93,19 +93,31 @@ impl Guidance {
     }
 
     /// The vehicle is at `position` with this `heading`, which it keeps until a reference gives a yaw.
-    pub fn update(&mut self, t: f64, reference: Option<&Reference>, position: Vector3<f64>, heading: impl Fn() -> f64) -> Setpoint {
+    pub fn update(
+        &mut self,
+        t: f64,
+        reference: Option<&Reference>,
+        position: Vector3<f64>,
+        heading: impl Fn() -> f64,
+    ) -> Setpoint {
         if let Source::Nothing = self.source {
             self.setpoint.yaw = heading();
         }
         match (reference, &self.source) {
             (Some(reference), _) => self.follow(t, reference),
             (None, Source::Plant { at, .. }) if t - at <= PATIENCE => {
-                return Setpoint { motion: std::array::from_fn(|order| self.setpoint.later(order, t - at)), ..self.setpoint };
+                return Setpoint {
+                    motion: std::array::from_fn(|order| self.setpoint.later(order, t - at)),
+                    ..self.setpoint
+                };
             }
-            (None, Source::Trajectory { since, departure }) => self.setpoint.motion = departure.motion(&self.trajectory, t - since),
+            (None, Source::Trajectory { since, departure }) => {
+                self.setpoint.motion = departure.motion(&self.trajectory, t - since)
+            }
             (None, _) => {
                 let departure = Departure::new(&self.trajectory, position, position);
-                self.setpoint = Setpoint { motion: departure.motion(&self.trajectory, 0.0), yaw_rate: 0.0, ..self.setpoint };
+                self.setpoint =
+                    Setpoint { motion: departure.motion(&self.trajectory, 0.0), yaw_rate: 0.0, ..self.setpoint };
                 self.source = Source::Trajectory { since: t, departure };
             }
         }
@@ -138,7 +150,8 @@ mod tests {
     use super::*;
 
     fn supply(guidance: &mut Guidance, t: f64, x: f64, yaw: f64) -> Setpoint {
-        let reference = Reference { position: Vector3::new(x, 0.0, 1.0), derivatives: [None; 4], yaw: Some(wrapped(yaw)) };
+        let reference =
+            Reference { position: Vector3::new(x, 0.0, 1.0), derivatives: [None; 4], yaw: Some(wrapped(yaw)) };
         guidance.update(t, Some(&reference), Vector3::zeros(), || 0.0)
     }
 

@@ -29,17 +29,25 @@ pub(super) struct Inputs {
 impl Inputs {
     pub fn new(choice: &FeatureChoice) -> Result<(Self, Vec<InputSpec>)> {
         let names = GROUPS.map(|(name, ..)| name);
-        let (linear, deep) = (chosen("linear", &choice.linear, &names, LINEAR)?, chosen("deep", &choice.deep, &names, DEEP)?);
+        let (linear, deep) =
+            (chosen("linear", &choice.linear, &names, LINEAR)?, chosen("deep", &choice.deep, &names, DEEP)?);
         let used = std::array::from_fn(|group| linear[group] || deep[group]);
         let mut specs = Vec::new();
         for (group, (_, members, scale)) in GROUPS.into_iter().enumerate().filter(|(group, _)| used[*group]) {
-            let spec = |name: &&str| InputSpec { name: name.to_string(), scale, linear: linear[group], deep: deep[group] };
+            let spec =
+                |name: &&str| InputSpec { name: name.to_string(), scale, linear: linear[group], deep: deep[group] };
             specs.extend(members.iter().map(spec));
         }
         Ok((Self { used, battery: 0.0 }, specs))
     }
 
-    pub fn at(&self, position: Vector3<f64>, velocity: Vector3<f64>, thrust: Vector3<f64>, body_rate: Vector3<f64>) -> States {
+    pub fn at(
+        &self,
+        position: Vector3<f64>,
+        velocity: Vector3<f64>,
+        thrust: Vector3<f64>,
+        body_rate: Vector3<f64>,
+    ) -> States {
         let mut inputs = States::new();
         for (vector, used) in [velocity, thrust - UP, position, body_rate].iter().zip(self.used) {
             if used {
@@ -54,6 +62,7 @@ impl Inputs {
 /// The default structured basis: mass error, and drag that is linear and quadratic in the velocity.
 pub(super) fn default_terms(inputs: &[InputSpec]) -> Vec<String> {
     let linear = inputs.iter().filter(|input| input.linear).map(|input| &input.name);
-    let drag = linear.clone().filter(|name| GROUPS[0].1.contains(&name.as_str())).map(|name| format!("|{name}|*{name}"));
+    let drag =
+        linear.clone().filter(|name| GROUPS[0].1.contains(&name.as_str())).map(|name| format!("|{name}|*{name}"));
     linear.cloned().chain(drag).collect()
 }

@@ -8,6 +8,7 @@ mod airframe;
 mod body;
 mod forecast;
 mod geometric;
+mod governor;
 mod guidance;
 mod inputs;
 mod tuning;
@@ -20,6 +21,7 @@ use nalgebra::{UnitQuaternion, Vector3};
 use self::body::{Body, Nominal, Twist, UP, small_turn};
 use self::forecast::{Forecast, LookAhead, Outlook};
 use self::geometric::Demand;
+use self::governor::Governor;
 use self::guidance::Guidance;
 use self::inputs::Inputs;
 use self::tuning::Tuning;
@@ -43,6 +45,8 @@ struct Multirotor {
     tuning: Tuning,
     anticipates: bool,
     look_ahead: Option<LookAhead>,
+    /// Of the steering and of the thrust.
+    governors: [Governor; 2],
     nominal: Nominal,
     guidance: Guidance,
     inputs: Inputs,
@@ -54,12 +58,25 @@ struct Multirotor {
     error: Twist,
 }
 
-pub(super) fn build(airframe: &Airframe, config: &Config, law: &Law, gains: &mut Gains) -> Result<(Box<dyn Vehicle>, Description)> {
+pub(super) fn build(
+    airframe: &Airframe,
+    config: &Config,
+    law: &Law,
+    gains: &mut Gains,
+) -> Result<(Box<dyn Vehicle>, Description)> {
     let autopilot = check::under("multirotor", airframe.check())?;
     check::under("trajectory", config.trajectory.check(3))?;
     let (inputs, specs) = Inputs::new(&config.features)?;
-    let tuning = Tuning::new(airframe, autopilot, law.anticipates, gains);
-    let channel = |name, prefix, outputs, scale, noise, bandwidth| Channel { name, prefix, outputs, scale, noise, bandwidth, error_gain: 1.0 };
+    let tuning = Tuning::new(airframe, law.anticipates, gains);
+    let channel = |name, prefix, outputs, scale, noise, bandwidth| Channel {
+        name,
+        prefix,
+        outputs,
+        scale,
+        noise,
+        bandwidth,
+        error_gain: 1.0,
+    };
     let channels = vec![
         channel("force", "force_", 0..3, FORCE_SCALE, airframe.velocity_noise, tuning.velocity[0]),
         channel("rotation", "rotation_", 3..6, ROTATION_SCALE, airframe.body_rate_noise, tuning.attitude),
@@ -70,7 +87,14 @@ pub(super) fn build(airframe: &Airframe, config: &Config, law: &Law, gains: &mut
         tuning,
         anticipates: law.anticipates,
         look_ahead: (law.anticipates && config.adaptation.look_ahead).then(LookAhead::default),
-        nominal: Nominal { autopilot, mass: airframe.mass, motor_lag: airframe.motor_lag, delay: airframe.delay, sent: DelayLine::new(zeros(4)) },
+        governors: airframe.max_roughness.map(Governor::new),
+        nominal: Nominal {
+            autopilot,
+            mass: airframe.mass,
+            motor_lag: airframe.motor_lag,
+            delay: airframe.delay,
+            sent: DelayLine::new(zeros(4)),
+        },
         guidance: Guidance::new(config.trajectory.clone()),
         inputs,
         pace: Pace::new(airframe.delay + airframe.motor_lag / tuning.boost),
@@ -92,7 +116,13 @@ impl Multirotor {
     /// Shows the law the interval that ended with `state`, and updates the estimates of the body and the residual.
     fn observe(&mut self, now: Instant, state: &MultirotorInput, estimator: &mut Estimator, seen: &mut Observation) {
         let q_world_body = UnitQuaternion::new_normalize(state.q_world_body);
-        let measured = Body { position: state.position, velocity: state.velocity, q_world_body, body_rate: state.body_rate, ..self.body };
+        let measured = Body {
+            position: state.position,
+            velocity: state.velocity,
+            q_world_body,
+            body_rate: state.body_rate,
+            ..self.body
+        };
         if !std::mem::replace(&mut self.started, true) {
             self.nominal.sent.restart(self.neutral(q_world_body).values());
             self.body = Body { thrust: GRAVITY, ..measured };
@@ -125,22 +155,24 @@ impl Multirotor {
         } else {
             *body = Body { thrust: body.thrust, torque: body.torque, ..measured };
         }
-        seen.estimate = estimator.predict(&self.inputs.at(body.position, body.velocity, body.axis() * body.thrust, body.body_rate));
+        seen.estimate =
+            estimator.predict(&self.inputs.at(body.position, body.velocity, body.axis() * body.thrust, body.body_rate));
         self.residual = Twist::from_outputs(&seen.estimate);
     }
 
     /// Turns what the motors should give into a command within the limits.
     fn actuate(&mut self, outlook: &Outlook, demand: &Demand) -> Command {
         let Outlook { body, offset, lead, .. } = *outlook;
-        let Airframe { mass, max_thrust, max_body_rate, max_angular_acceleration: most, delay, .. } = self.airframe;
+        let Airframe { mass, max_thrust, max_body_rate, max_angular_acceleration: most, .. } = self.airframe;
         let boost = self.tuning.boost;
         let thrust = (mass * (body.thrust + boost * (demand.thrust - body.thrust))).clamp(0.0, max_thrust);
         let wanted = body.torque.lerp(&(demand.rotation - self.nominal.autopilot.gyroscopic(body.body_rate)), boost);
         let torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
-        self.error = Twist { force: demand.force_error, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
+        self.error =
+            Twist { force: demand.force_error, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
 
         // An autopilot compares the command with the state that it finds on arrival, half a period on.
-        let wait = delay - offset + self.pace.period / 2.0;
+        let wait = self.nominal.delay - offset + self.pace.period / 2.0;
         let body_rate = body.body_rate + demand.rate_change * (wait / (lead - offset));
         let attitude = body.q_world_body * small_turn(body.body_rate * wait);
         let steering = match self.nominal.autopilot.steer(attitude, body_rate, torque) {
@@ -149,6 +181,14 @@ impl Multirotor {
             torque => torque,
         };
         Command::Multirotor { thrust, steering }
+    }
+
+    /// Shows the governors how far the numbers of the `next` command are from those of the last.
+    fn govern(&mut self, body: &Body, next: &[f64], dt: f64) {
+        let last = self.nominal.sent.last();
+        let [from, to] = [last, next].map(|command| self.nominal.autopilot.demand(body, body.body_rate, &command[1..]));
+        self.governors[0].update((to - from).norm(), dt);
+        self.governors[1].update((next[0] - last[0]) / self.airframe.mass, dt);
     }
 
     /// Limits the tilt, and picks the quaternion's sign nearer to the last command, so that commands can be averaged.
@@ -181,22 +221,28 @@ impl Vehicle for Multirotor {
         let setpoint = self.guidance.update(now.t, state.reference.as_ref(), self.body.position, heading);
 
         let mut body = self.body;
-        let offset = if self.anticipates { self.airframe.delay } else { 0.0 };
+        let offset = if self.anticipates { self.nominal.delay } else { 0.0 };
         self.nominal.run(&mut body, now.t, offset, &self.residual);
-        let lead = self.airframe.delay + self.airframe.motor_lag / self.tuning.boost + self.pace.period / 2.0;
+        let lead = self.nominal.delay + self.airframe.motor_lag / self.tuning.boost + self.pace.period / 2.0;
         let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint };
         let forecast = match &mut self.look_ahead {
             Some(look_ahead) => look_ahead.forecast(&outlook, &self.inputs, estimator, now.dt),
             None => Forecast::steady(&self.residual),
         };
-        let demand = geometric::demand(&outlook, &forecast, &self.tuning.slowed(self.pace.speed()), &self.airframe, self.max_slope);
+        let speeds = self.governors.each_ref().map(|governor| governor.speed * self.pace.speed());
+        let demand =
+            geometric::demand(&outlook, &forecast, &self.tuning.slowed(speeds), &self.airframe, self.max_slope);
         let mut command = self.actuate(&outlook, &demand);
         if !command.values().iter().all(|value| value.is_finite()) {
             command = self.neutral(UnitQuaternion::new_normalize(state.q_world_body));
             (self.started, self.body, self.residual, self.error) = Default::default();
             self.look_ahead.iter_mut().for_each(|look_ahead| *look_ahead = LookAhead::default());
         }
-        self.nominal.sent.push(now.t, command.values());
+        let values = command.values();
+        if self.anticipates {
+            self.govern(&body, &values, now.dt);
+        }
+        self.nominal.sent.push(now.t, values);
         command
     }
 }

@@ -3,13 +3,15 @@
 //! The lags set the only time scale of the loop, so each default is a multiple of one bandwidth. A law that predicts
 //! the state across the delay can afford a higher one.
 
-use super::airframe::{Airframe, Autopilot};
+use super::airframe::Airframe;
 use crate::gains::Gains;
 use crate::vehicle::NOMINAL_PERIOD;
 
 /// Motors slower than this, in seconds, are driven harder until they answer in this time, as far as `MAX_BOOST` allows.
 const WANTED_LAG: f64 = 0.02;
 const MAX_BOOST: f64 = 2.0;
+/// They are then driven a little more gently than that, which smooths the command and costs little.
+const SMOOTHING: f64 = 0.7;
 /// However short the lags, noise keeps the gains at those for this latency, in seconds.
 const MIN_LATENCY: f64 = 0.04;
 
@@ -32,16 +34,12 @@ pub(super) struct Tuning {
 }
 
 impl Tuning {
-    pub fn new(airframe: &Airframe, autopilot: Autopilot, anticipates: bool, gains: &mut Gains) -> Self {
+    pub fn new(airframe: &Airframe, anticipates: bool, gains: &mut Gains) -> Self {
         let boost = (airframe.motor_lag / WANTED_LAG).clamp(1.0, MAX_BOOST);
         let latency = (airframe.delay + airframe.motor_lag / boost + NOMINAL_PERIOD).max(MIN_LATENCY);
         let unit = 1.0 / latency;
         let [position, velocity, attitude, body_rate, height, climb] =
-            if anticipates { [0.11, 0.40, 0.75, 1.5, 0.2, 0.7] } else { [0.045, 0.26, 0.45, 1.0, 0.08, 0.4] };
-        let body_rate = match autopilot {
-            Autopilot::Torque { .. } if !anticipates => 0.85 * body_rate,
-            _ => body_rate,
-        };
+            if anticipates { [0.12, 0.52, 0.68, 2.0, 0.2, 0.95] } else { [0.055, 0.29, 0.48, 1.05, 0.06, 0.36] };
         let position = gains.get("position", position * unit * unit, "level position gain, 1/s²");
         let velocity = gains.get("velocity", velocity * unit, "level velocity gain, 1/s");
         let height = gains.get("height", height * unit * unit, "position gain along the thrust, 1/s²");
@@ -55,21 +53,25 @@ impl Tuning {
             body_rate,
             yaw: 0.15 * unit,
             yaw_rate: 0.6 * unit,
-            boost: gains.get("boost", boost, "factor by which the motors' lag is shortened").max(0.1),
+            boost: gains.get("boost", SMOOTHING * boost, "factor by which the motors' lag is shortened").max(0.1),
             force_blend: gains.get("force_blend", 0.15 * unit, "weight of the position in the tracking error, 1/s"),
-            rotation_blend: gains.get("rotation_blend", 0.2 * unit, "weight of the attitude in the tracking error, 1/s"),
+            rotation_blend: gains.get(
+                "rotation_blend",
+                0.2 * unit,
+                "weight of the attitude in the tracking error, 1/s",
+            ),
             fusion: match anticipates {
-                true => gains.get("fusion", 10.0, "how fast position and attitude follow their sensors, rad/s"),
+                true => gains.get("fusion", 6.0, "how fast position and attitude follow their sensors, rad/s"),
                 false => f64::INFINITY,
             },
         }
     }
 
-    /// The same loop, `speed` times as fast.
-    pub fn slowed(self, speed: f64) -> Self {
+    /// The same loops, `speed` times as fast across the thrust vector and `along` times as fast along it.
+    pub fn slowed(self, [speed, along]: [f64; 2]) -> Self {
         Self {
-            position: self.position.map(|gain| gain * speed * speed),
-            velocity: self.velocity.map(|gain| gain * speed),
+            position: [self.position[0] * speed * speed, self.position[1] * along * along],
+            velocity: [self.velocity[0] * speed, self.velocity[1] * along],
             attitude: self.attitude * speed,
             body_rate: self.body_rate * speed,
             yaw: self.yaw * speed,

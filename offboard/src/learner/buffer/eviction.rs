@@ -51,7 +51,8 @@ mod tests {
         let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
         for case in 0..300 {
             let columns = random.random_range(1..8);
-            let mut x = DMatrix::from_fn(random.random_range(columns + 1..40), columns, |_, _| random.random_range(-1.0..1.0));
+            let mut x =
+                DMatrix::from_fn(random.random_range(columns + 1..40), columns, |_, _| random.random_range(-1.0..1.0));
             match case % 4 {
                 0 => x.set_row(0, &x.row(1).clone_owned()),
                 1 => x.column_mut(0).scale_mut(1e-2),

@@ -54,7 +54,14 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(settings: &Settings, terms: usize) -> Self {
         let gram = DMatrix::zeros(terms, terms);
-        Self { settings: settings.clone(), segments: BTreeMap::new(), streams: BTreeMap::new(), opened: 0, len: 0, gram }
+        Self {
+            settings: settings.clone(),
+            segments: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            opened: 0,
+            len: 0,
+            gram,
+        }
     }
 
     pub fn points(&self) -> impl Iterator<Item = &Point> + Clone {
@@ -88,7 +95,11 @@ impl Buffer {
 
         let segment = self.segments.entry(stream.segment).or_default();
         let least = self.settings.independence * phi.norm();
-        if segment.iter().rev().any(|point| point.phi.iter().zip(&phi).map(|(a, b)| (a - b).powi(2)).sum::<f64>() < least) {
+        if segment
+            .iter()
+            .rev()
+            .any(|point| point.phi.iter().zip(&phi).map(|(a, b)| (a - b).powi(2)).sum::<f64>() < least)
+        {
             return false;
         }
         self.gram.ger(1.0, &phi, &phi, 1.0);
@@ -134,7 +145,10 @@ impl Buffer {
     }
 
     fn evict(&mut self) {
-        let rows = self.segments.iter().flat_map(|(id, points)| points.iter().enumerate().map(move |(at, point)| ((*id, at), &point.phi)));
+        let rows = self
+            .segments
+            .iter()
+            .flat_map(|(id, points)| points.iter().enumerate().map(move |(at, point)| ((*id, at), &point.phi)));
         let Some((segment, at)) = eviction::least_missed(&self.gram, rows) else { return };
         if let Some(point) = self.segments.get_mut(&segment).map(|points| points.swap_remove(at)) {
             self.forget(&point);
@@ -163,7 +177,7 @@ mod tests {
 
     #[test]
     fn a_familiar_state_gets_in_only_from_another_vehicle_or_a_later_segment() {
-        let mut buffer = Buffer::new(&Settings::default(), 2);
+        let mut buffer = Buffer::new(&Settings { segment: 10.0, ..Settings::default() }, 2);
         let lap = |t: f64| (t / PERIOD).round() % 50.0;
         assert_eq!(feed(&mut buffer, 1, 0, 100, lap), 50);
         assert_eq!(feed(&mut buffer, 1, 100, 100, lap), 0);

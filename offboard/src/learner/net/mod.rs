@@ -2,6 +2,9 @@
 //!
 //! The objective is the data's loss plus `penalty` times the weights' divergence from the prior `N(0, prior²)`. For a
 //! deterministic network only the part that depends on the means remains, which is weight decay.
+//!
+//! In the first layer each input learns the variance of its own prior (automatic relevance determination). Most
+//! residuals depend on few inputs, and a few seconds of flight cannot pin down the others.
 
 mod matmul;
 mod ops;
@@ -17,6 +20,8 @@ use self::ops::{DenseTanh, Draw, Loss, update_values, with_values};
 /// The roots of the standard deviations start here, and are kept above the least.
 const FIRST_ROOT: f32 = 0.1;
 const LEAST_ROOT: f32 = 0.01;
+/// How many weights' worth of evidence the configured prior is, in the first layer.
+const CONFIDENCE: f32 = 0.05;
 /// Adam's decay rates.
 const MOMENTUM: f32 = 0.9;
 const SMOOTHING: f32 = 0.995;
@@ -28,14 +33,26 @@ pub struct Objective {
 }
 
 impl Objective {
-    /// Adds the divergence's gradient. `values` holds `means` means, and then any roots.
-    fn add_gradient(self, gradient: &mut [f32], values: &[f32], means: usize) {
-        let precision = self.prior.powi(-2);
-        for (gradient, mean) in gradient[..means].iter_mut().zip(values) {
-            *gradient += self.penalty * precision * mean;
-        }
-        for (gradient, root) in gradient[means..].iter_mut().zip(&values[means..]) {
-            *gradient += self.penalty * 2.0 * (precision * root * root * root - 1.0 / root);
+    /// Adds the gradient of one layer's divergence. `values` holds its means, and then any roots.
+    fn add_gradient(self, gradient: &mut [f32], values: &[f32], layer: &Parameters, first: bool) {
+        let ((means, roots), (of_means, of_roots)) =
+            (values.split_at(layer.means()), gradient.split_at_mut(layer.means()));
+        for start in (0..means.len()).step_by(layer.outputs) {
+            let row = start..start + layer.outputs;
+            let (means, roots) = (&means[row.clone()], roots.get(row.clone()).unwrap_or_default());
+            let precision = if first {
+                let energy =
+                    means.iter().map(|mean| mean * mean).chain(roots.iter().map(|root| root.powi(4))).sum::<f32>();
+                (means.len() as f32 + CONFIDENCE) / (energy + CONFIDENCE * self.prior * self.prior)
+            } else {
+                self.prior.powi(-2)
+            };
+            for (gradient, mean) in of_means[row.clone()].iter_mut().zip(means) {
+                *gradient += self.penalty * precision * mean;
+            }
+            for (gradient, root) in of_roots.get_mut(row).unwrap_or_default().iter_mut().zip(roots) {
+                *gradient += self.penalty * 2.0 * (precision * root * root * root - 1.0 / root);
+            }
         }
     }
 }
@@ -125,20 +142,25 @@ impl Net {
         let shape = (x.len() / self.layers[0].inputs, self.layers[0].inputs);
         let mut x = Tensor::from_vec(x, shape, &Device::Cpu)?;
         for layer in &self.layers {
-            let weights = if self.bayesian { layer.values.apply_op1(layer.draw(random))? } else { layer.values.as_tensor().clone() };
+            let weights = if self.bayesian {
+                layer.values.apply_op1(layer.draw(random))?
+            } else {
+                layer.values.as_tensor().clone()
+            };
             x = x.apply_op2(&weights, DenseTanh)?;
         }
         let (value, gradient) = with_values(&x, |features| Ok(loss(features)))?;
-        let store = x.apply_op1(Loss { value, gradient: Tensor::from_vec(gradient, x.shape(), &Device::Cpu)? })?.backward()?;
-        let gradient = |layer: &Parameters| {
+        let store =
+            x.apply_op1(Loss { value, gradient: Tensor::from_vec(gradient, x.shape(), &Device::Cpu)? })?.backward()?;
+        let gradient = |(index, layer): (usize, &Parameters)| {
             let Some(gradient) = store.get(&layer.values) else { candle_core::bail!("a layer has no gradient") };
             let mut gradient = with_values(gradient, |gradient| Ok(gradient.to_vec()))?;
             with_values(&layer.values, |values| {
-                objective.add_gradient(&mut gradient, values, layer.means());
+                objective.add_gradient(&mut gradient, values, layer, index == 0);
                 Ok(gradient)
             })
         };
-        Ok((value, self.layers.iter().map(gradient).collect::<Result<_>>()?))
+        Ok((value, self.layers.iter().enumerate().map(gradient).collect::<Result<_>>()?))
     }
 
     /// One step of Adam, on the arguments of [`Self::gradients`]. A gradient that is not finite changes nothing.

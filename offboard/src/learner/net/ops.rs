@@ -29,7 +29,13 @@ impl CustomOp2 for DenseTanh {
         "dense-tanh"
     }
 
-    fn cpu_fwd(&self, x: &CpuStorage, x_layout: &Layout, layer: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+    fn cpu_fwd(
+        &self,
+        x: &CpuStorage,
+        x_layout: &Layout,
+        layer: &CpuStorage,
+        layout: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
         let ((rows, inputs), (_, outputs)) = (x_layout.shape().dims2()?, layout.shape().dims2()?);
         let (weights, bias) = slice(layer, layout)?.split_at(inputs * outputs);
         let mut y = bias.repeat(rows);
@@ -38,10 +44,18 @@ impl CustomOp2 for DenseTanh {
         Ok((CpuStorage::F32(y), (rows, outputs).into()))
     }
 
-    fn bwd(&self, x: &Tensor, layer: &Tensor, y: &Tensor, y_gradient: &Tensor) -> Result<(Option<Tensor>, Option<Tensor>)> {
+    fn bwd(
+        &self,
+        x: &Tensor,
+        layer: &Tensor,
+        y: &Tensor,
+        y_gradient: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>)> {
         let (inputs, outputs) = (x.dim(1)?, y.dim(1)?);
         let inner: Vec<f32> = with_values(y, |y| {
-            with_values(y_gradient, |gradient| Ok(y.iter().zip(gradient).map(|(y, gradient)| gradient * (1.0 - y * y)).collect()))
+            with_values(y_gradient, |gradient| {
+                Ok(y.iter().zip(gradient).map(|(y, gradient)| gradient * (1.0 - y * y)).collect())
+            })
         })?;
         let mut layer_gradient = vec![0.0; layer.elem_count()];
         let (weights_gradient, bias_gradient) = layer_gradient.split_at_mut(inputs * outputs);

@@ -19,7 +19,8 @@ fn the_flight_network_agrees_with_plain_candle() -> Result<()> {
         let mut expected = Tensor::from_slice(&x, (1, width), &Device::Cpu)?;
         for layer in &layers {
             let all = Tensor::from_slice(&layer.values, (layer.inputs + 1, layer.outputs), &Device::Cpu)?;
-            expected = (expected.matmul(&all.narrow(0, 0, layer.inputs)?)? + all.narrow(0, layer.inputs, 1)?)?.tanh()?;
+            expected =
+                (expected.matmul(&all.narrow(0, 0, layer.inputs)?)? + all.narrow(0, layer.inputs, 1)?)?.tanh()?;
         }
         let expected = expected.flatten_all()?.to_vec1::<f32>()?;
         let got = Network::new(&layers).forward(&x).to_vec();
@@ -36,10 +37,16 @@ fn gradients_match_finite_differences() -> Result<()> {
         let misses: Vec<f32> = features.iter().zip(inputs(features.len())).map(|(got, wanted)| got - wanted).collect();
         (misses.iter().map(|miss| miss * miss / 2.0).sum(), misses)
     };
-    // The divergence of N(mean, σ²) from N(0, prior²), less its constant.
-    let divergence = |values: &[f32], means: usize| {
-        let of_means = values[..means].iter().map(|mean| mean * mean / (2.0 * 0.49));
-        of_means.chain(values[means..].iter().map(|root| root.powi(4) / (2.0 * 0.49) - (root * root).ln())).sum::<f32>()
+    // The divergence from the prior, less its constant. In the first layer each row's variance is at its best value.
+    let divergence = |values: &[f32], layer: &Parameters| {
+        let (means, roots) = values.split_at(layer.means());
+        let energy: Vec<f32> =
+            (0..means.len()).map(|at| means[at].powi(2) + roots.get(at).map_or(0.0, |root| root.powi(4))).collect();
+        let of_row = |row: &[f32]| match layer.inputs {
+            3 => (row.len() as f32 + CONFIDENCE) / 2.0 * (row.iter().sum::<f32>() + CONFIDENCE * 0.49).ln(),
+            _ => row.iter().sum::<f32>() / (2.0 * 0.49),
+        };
+        energy.chunks(layer.outputs).map(of_row).sum::<f32>() - roots.iter().map(|root| (root * root).ln()).sum::<f32>()
     };
     for bayesian in [false, true] {
         let net = Net::new(3, &[5, 4], bayesian, &mut random(2))?;
@@ -51,7 +58,8 @@ fn gradients_match_finite_differences() -> Result<()> {
             for (index, gradient) in gradient.into_iter().enumerate() {
                 let moved = |by: f32| -> Result<f32> {
                     update_values(&layer.values, |values| values[index] += by)?;
-                    Ok(evaluate()?.0 + objective.penalty * with_values(&layer.values, |all| Ok(divergence(all, layer.means())))?)
+                    Ok(evaluate()?.0
+                        + objective.penalty * with_values(&layer.values, |all| Ok(divergence(all, layer)))?)
                 };
                 let slope = (moved(0.01)? - moved(-0.02)?) / 0.02;
                 moved(0.01)?;

@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""Tune every law on the controller presets, by one recipe, and write the gains into the presets.
+
+    scripts/tune_presets.py target/release/dmrac [PRESET ...] [--laws A,B]
+
+Each law starts from its defaults and gets two searches on a seed that no comparison uses: a long one with training
+switched off, which is cheap, and a short one with it on. Rebuild afterwards, since presets are built in.
+"""
+
+import argparse
+import json
+import subprocess
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+PRESETS = Path(__file__).parent.parent / "presets" / "controller"
+MARKER = "\n# Gains from scripts/tune_presets.py. They suit this vehicle only: delete them if you change it.\n"
+SEARCHES = ((700, ("--set", "controller.adaptation.freeze=training")), (160, ()))
+
+Gains = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    scenarios: tuple[str, ...]
+    seconds: int
+    # On a multirotor this law derives its gains from the airframe, and the presets show that it needs no others.
+    untuned: str | None = "predictive"
+
+
+RECIPES = {
+    "wing-rock": Recipe(("wing-rock",), 45, untuned=None),
+    "hummingbird-torque": Recipe(("fan-medium", "cloth", "broken-rotor"), 25),
+    "hummingbird": Recipe(("gusts", "fan", "payload"), 25),
+}
+
+
+def run(dmrac: str, *arguments: str) -> list[str]:
+    return subprocess.run([dmrac, *arguments, "--json"], check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+
+
+def inline(gains: Gains) -> str:
+    return "{ " + ", ".join(f"{name} = {value!r}" for name, value in gains.items()) + " }"
+
+
+def tune(dmrac: str, preset: str, law: str) -> Gains:
+    recipe = RECIPES[preset]
+    defaults = map(json.loads, run(dmrac, "laws", preset, "--law", law, "--set", "gains=[]", "--set", "gains={}"))
+    gains: Gains = {line["gain"]: line["value"] for line in defaults}
+    for budget, flags in SEARCHES:
+        start = f"controller.gains.{law}={inline(gains)}"
+        options = ("--law", law, "--seconds", str(recipe.seconds), "--budget", str(budget), "--set", start)
+        gains = json.loads(run(dmrac, "tune", *recipe.scenarios, *options, *flags)[0])["gains"]
+    return gains
+
+
+def store(preset: str, law: str, gains: Gains) -> None:
+    path = PRESETS / f"{preset}.toml"
+    text = path.read_text()
+    table: dict[str, Gains] = tomllib.loads(text).get("gains", {}) | {law: gains}
+    lines = "".join(f"{name} = {inline(table[name])}\n" for name in sorted(table))
+    path.write_text(f"{text.split(MARKER)[0]}{MARKER}[gains]\n{lines}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("dmrac")
+    parser.add_argument("presets", nargs="*", default=list(RECIPES))
+    parser.add_argument("--laws")
+    args = parser.parse_args()
+    laws = args.laws.split(",") if args.laws else [json.loads(line)["law"] for line in run(args.dmrac, "laws")]
+    for preset in args.presets:
+        for law in laws:
+            if law != RECIPES[preset].untuned:
+                store(preset, law, tune(args.dmrac, preset, law))
+
+
+if __name__ == "__main__":
+    main()
