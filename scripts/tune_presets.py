@@ -16,7 +16,8 @@ from pathlib import Path
 
 PRESETS = Path(__file__).parent.parent / "presets" / "controller"
 MARKER = "\n# Gains from scripts/tune_presets.py. They suit this vehicle only: delete them if you change it.\n"
-SEARCHES = ((700, ("--set", "controller.adaptation.freeze=training")), (160, ()))
+WIDE = ("--budget", "1200", "--set", "controller.adaptation.freeze=training")
+FINE = ("--budget", "300", "--spread", "0.12")
 
 Gains = dict[str, float]
 
@@ -44,15 +45,20 @@ def inline(gains: Gains) -> str:
     return "{ " + ", ".join(f"{name} = {value!r}" for name, value in gains.items()) + " }"
 
 
-def tune(dmrac: str, preset: str, law: str) -> Gains:
-    recipe = RECIPES[preset]
-    defaults = map(json.loads, run(dmrac, "laws", preset, "--law", law, "--set", "gains=[]", "--set", "gains={}"))
-    gains: Gains = {line["gain"]: line["value"] for line in defaults}
-    for budget, flags in SEARCHES:
-        start = f"controller.gains.{law}={inline(gains)}"
-        options = ("--law", law, "--seconds", str(recipe.seconds), "--budget", str(budget), "--set", start)
-        gains = json.loads(run(dmrac, "tune", *recipe.scenarios, *options, *flags)[0])["gains"]
+def search(dmrac: str, recipe: Recipe, law: str, start: Gains, flags: tuple[str, ...]) -> Gains:
+    options = ("--law", law, "--seconds", str(recipe.seconds), "--set", f"controller.gains.{law}={inline(start)}")
+    gains: Gains = json.loads(run(dmrac, "tune", *recipe.scenarios, *options, *flags)[0])["gains"]
     return gains
+
+
+def tune(dmrac: str, preset: str, law: str) -> Gains:
+    # A table is merged, so it takes a value of another type to empty it.
+    lines = map(json.loads, run(dmrac, "laws", preset, "--law", law, "--set", "gains=[]", "--set", "gains={}"))
+    defaults: Gains = {line["gain"]: line["value"] for line in lines}
+    gains = search(dmrac, RECIPES[preset], law, defaults, WIDE)
+    # Without training, the gains of the deep features had no effect and only wandered.
+    gains |= {name: value for name, value in defaults.items() if "feature_" in name}
+    return search(dmrac, RECIPES[preset], law, gains, FINE)
 
 
 def store(preset: str, law: str, gains: Gains) -> None:

@@ -1,5 +1,6 @@
 //! Experiments: scenarios, flights in virtual time, comparisons, tuning and reports.
 
+pub mod bench;
 pub mod compare;
 pub mod flight;
 pub mod report;

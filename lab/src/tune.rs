@@ -14,8 +14,6 @@ use crate::flight::fly;
 use crate::scenario::Vehicle;
 use crate::{Outcome, Scenario};
 
-/// The first spread of the search, as a natural logarithm.
-const FIRST_STEP: f64 = 0.35;
 /// Gains stay within e to this power of where they start.
 const REACH: f64 = 7.0;
 /// The search aims this far under each limit, so that other seeds keep to it too.
@@ -50,6 +48,8 @@ pub struct Search<'a> {
     pub seeds: &'a [u64],
     /// How many sets of gains are flown.
     pub budget: usize,
+    /// The first standard deviation of the gains' natural logarithms.
+    pub spread: f64,
 }
 
 impl Search<'_> {
@@ -126,7 +126,7 @@ impl Search<'_> {
             cost
         };
         let options =
-            CMAESOptions::new(vec![0.0; first.len()], FIRST_STEP).seed(self.seeds[0]).max_function_evals(self.budget);
+            CMAESOptions::new(vec![0.0; first.len()], self.spread).seed(self.seeds[0]).max_function_evals(self.budget);
         let mut search = options.build(cost).map_err(|error| anyhow::anyhow!("the search cannot start: {error:?}"))?;
         let ending = search.run_parallel();
 

@@ -34,6 +34,8 @@ pub struct Steward {
     waiting: Option<Model>,
     in_use: Option<u64>,
     training: bool,
+    /// Whether all adaptation is yet to be frozen.
+    settling: bool,
     records: Consumer<Record>,
     fitted: Producer<Box<Adaptive>>,
     retired: Consumer<Box<Adaptive>>,
@@ -53,6 +55,7 @@ impl Steward {
             fitter: Fitter::new(blueprint.clone(), model),
             waiting: None,
             training: blueprint.law.is_deep() && !blueprint.adaptation.is_frozen(Freeze::Training, 0.0),
+            settling: blueprint.adaptation.freeze == Freeze::All && blueprint.adaptation.freeze_at > 0.0,
             blueprint,
             records,
             fitted,
@@ -97,6 +100,14 @@ impl Steward {
                 self.labeller.push(&record.observation).into_iter().for_each(|sample| report(Event::Sample(sample)));
                 self.fitter.observe(record.observation);
             }
+        }
+        if self.settling && !self.training && !self.fitted.is_full() {
+            // Frozen, a model flies as it was trained, and not with whatever gust the outer layer last saw.
+            self.settling = false;
+            self.fitter
+                .current()
+                .into_iter()
+                .for_each(|model| drop(self.fitted.push(self.blueprint.build(Some(model)))));
         }
         if let Some(model) = self.waiting.take_if(|_| self.training && self.fitter.is_ready() && !self.fitted.is_full())
         {

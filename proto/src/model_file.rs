@@ -66,10 +66,12 @@ impl Tensors {
         Ok((shape, bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect()))
     }
 
-    fn crc32(&self) -> u32 {
+    /// Of the header's content and then the tensors, in the order of their names.
+    fn crc32(&self, header: &Header) -> Result<u32> {
         let mut crc = crc32fast::Hasher::new();
+        crc.update(&serde_json::to_vec(&(header.version, &header.spec, header.familiar))?);
         self.0.values().for_each(|(_, _, bytes)| crc.update(bytes));
-        crc.finalize()
+        Ok(crc.finalize())
     }
 }
 
@@ -113,13 +115,9 @@ pub fn encode(model: &Model) -> Result<Vec<u8>> {
         tensors.put_f64(name, &[values.len()], values);
     }
 
-    let header = Header {
-        format: FORMAT,
-        version: model.version,
-        spec: model.spec.clone(),
-        familiar: model.familiar,
-        crc32: tensors.crc32(),
-    };
+    let mut header =
+        Header { format: FORMAT, version: model.version, spec: model.spec.clone(), familiar: model.familiar, crc32: 0 };
+    header.crc32 = tensors.crc32(&header)?;
     let views = tensors
         .0
         .iter()
@@ -152,7 +150,7 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
     let stored = SafeTensors::deserialize(bytes)?.tensors().into_iter();
     let tensors =
         Tensors(stored.map(|(name, view)| (name, (view.dtype(), view.shape().into(), view.data().into()))).collect());
-    ensure!(tensors.crc32() == header.crc32, "it is corrupt: its checksum does not match");
+    ensure!(tensors.crc32(&header)? == header.crc32, "it is corrupt: its checksum does not match");
 
     let ([_, features], averages) = tensors.f32s("average")?;
     let mut networks: Vec<Extractor> =

@@ -7,6 +7,8 @@ mod laws;
 mod onboard;
 
 #[cfg(feature = "ground")]
+mod bench;
+#[cfg(feature = "ground")]
 mod compare;
 #[cfg(feature = "ground")]
 mod demo;
@@ -47,6 +49,9 @@ pub enum Command {
     /// Search a law's gains, and write a configuration
     #[cfg(feature = "ground")]
     Tune(tune::Arguments),
+    /// Time the tick, the network and training on this computer
+    #[cfg(feature = "ground")]
+    Bench,
     /// Print a preset as a commented file, or list the presets
     Init(init::Arguments),
     /// Validate a configuration, scenario or suite
@@ -74,6 +79,8 @@ pub fn run(command: Option<Command>, output: Output) -> Result<()> {
         Some(Command::Compare(arguments)) => compare::run(arguments, output),
         #[cfg(feature = "ground")]
         Some(Command::Tune(arguments)) => tune::run(arguments, output),
+        #[cfg(feature = "ground")]
+        Some(Command::Bench) => bench::run(output),
         Some(Command::Init(arguments)) => init::run(arguments, output),
         Some(Command::Check(arguments)) => check::run(arguments, output),
         Some(Command::Laws(arguments)) => laws::run(arguments, output),

@@ -20,8 +20,11 @@ pub struct Arguments {
     #[arg(long, visible_alias = "laws", value_name = "A,B", value_delimiter = ',', value_parser = flags::law)]
     law: Vec<String>,
     /// How many sets of gains to fly, for each law
-    #[arg(long, value_name = "N", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     budget: u32,
+    /// How far the search looks at first, as a natural logarithm; 0.1 refines gains that are already good
+    #[arg(long, value_name = "X", default_value_t = 0.35)]
+    spread: f64,
     /// The default is far from those of `compare`, so that a law is not scored on what it was tuned on
     #[arg(long, default_value = "1000")]
     seeds: Seeds,
@@ -40,6 +43,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    dmrac_control::check::within("--spread", arguments.spread, 0.001, 3.0)?;
     let mut scenarios = arguments.scenarios.load()?;
     for limits in scenarios.iter_mut().map(|scenario| &mut scenario.limits) {
         limits.roughness = arguments.max_roughness.or(limits.roughness);
@@ -53,8 +57,13 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 
     let mut found = Vec::new();
     for law in &laws {
-        let search =
-            Search { scenarios: &scenarios, law, seeds: &arguments.seeds.0, budget: arguments.budget as usize };
+        let search = Search {
+            scenarios: &scenarios,
+            law,
+            seeds: &arguments.seeds.0,
+            budget: arguments.budget as usize,
+            spread: arguments.spread,
+        };
         let progress = results::progress(search.budget)?.with_prefix(law.clone());
         let Tuned { gains, before, after } = search.run(|| progress.inc(1))?;
         progress.finish_and_clear();

@@ -1,8 +1,8 @@
 //! The gradient law of model reference adaptive control, `W' = Γ Proj(W, φ e'PB - (σ + ν|e'PB|) W)`.
 //!
-//! With `V = e'Pe + tr(W̃'W̃)/Γ` and a residual that the features span, `V' ≤ -e'Qe` for `σ = ν = 0`.
+//! With `V = e'Pe + tr(W̃'Γ⁻¹W̃)` and a residual that the features span, `V' ≤ -e'Qe` for `σ = ν = 0`.
 //!
-//! The weights and the error form an oscillator of squared frequency `Γ|φ|² B'PB`. A plain Euler step diverges once
+//! The weights and the error form an oscillator of squared frequency `φ'Γφ B'PB`. A plain Euler step diverges once
 //! that outruns the tick, so each step is divided by `1 + dt²·frequency²`, and the leakage is taken implicitly.
 //! Both changes vanish with `dt`, and keep any gain stable on a plant without lag.
 
@@ -14,7 +14,9 @@ use crate::projection::project_columns;
 pub(super) struct Gradient {
     pub weights: DMatrix<f64>,
     pub bound: f64,
+    /// `Γ` is diagonal: `rate` for the constant, and `basis_rate` times that for the rest.
     rate: f64,
+    pub basis_rate: f64,
     leakage: f64,
     error_leakage: f64,
     error_gain: f64,
@@ -23,13 +25,12 @@ pub(super) struct Gradient {
 impl Gradient {
     pub fn new(setup: &mut Setup, terms: usize) -> Self {
         let channel = setup.channel;
-        // A vector of features is several times the size of the constant alone.
-        let shared_by = if terms == 1 { 1.0 } else { 5.0 };
-        let default = 0.1 * channel.bandwidth.powi(2) / channel.error_gain / shared_by;
+        let default = 0.1 * channel.bandwidth.powi(2) / channel.error_gain;
         Self {
             weights: DMatrix::zeros(terms, setup.outputs()),
             bound: setup.bound(),
-            rate: setup.gain("rate", default, "adaptation gain Γ"),
+            rate: setup.gain("rate", default, "adaptation gain Γ of the constant"),
+            basis_rate: if terms > 1 { setup.gain("basis_rate", 0.1, "factor on Γ for the other terms") } else { 0.0 },
             leakage: 0.0,
             error_leakage: 0.0,
             error_gain: channel.error_gain,
@@ -56,11 +57,15 @@ impl Gradient {
         rate * dt / (1.0 + dt * dt * rate * size * self.error_gain)
     }
 
-    /// One step along `phi`, which need not be the step's own.
+    /// One step along `phi`, which begins with the constant and need not be the step's own.
     pub fn descend(&mut self, phi: &DVector<f64>, step: &Step) {
-        let stride = self.stride(self.rate, phi.norm_squared(), step.dt);
+        let stride = self.stride(self.rate, 1.0 + self.basis_rate * (phi.norm_squared() - 1.0), step.dt);
         let retained = self.retained(step);
-        self.weights.ger(stride * retained, phi, &DVectorView::from(step.error), retained);
+        for (mut column, error) in self.weights.column_iter_mut().zip(step.error) {
+            let constant = retained * (column[0] + stride * error);
+            column.axpy(retained * stride * self.basis_rate * error, phi, retained);
+            column[0] = constant;
+        }
         project_columns(&mut self.weights, self.bound);
     }
 }

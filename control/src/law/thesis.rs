@@ -27,6 +27,10 @@ pub(super) const S_DMRAC: Law = Law {
 
 fn layer(setup: &mut Setup) -> Box<dyn OuterLayer> {
     let mut layer = Gradient::new(setup, setup.layout.terms());
+    let factor = setup.gain("feature_rate", 0.03, "factor on Γ for a model's features, in place of basis_rate");
+    if setup.layout.basis > 0 {
+        layer.basis_rate = factor;
+    }
     if let Some((head, _)) = setup.prior {
         layer.set_weights(head);
     }

@@ -76,14 +76,15 @@ fn unwound(error: f64, withheld: f64) -> f64 {
 /// The time between states, smoothed, and how far the gains must come down for it.
 struct Pace {
     period: f64,
-    /// Delay and lag together, in seconds.
+    /// The period that the gains are for, and the loop's whole latency at that period, in seconds.
+    expected: f64,
     latency: f64,
     measured: bool,
 }
 
 impl Pace {
-    fn new(latency: f64) -> Self {
-        Self { period: NOMINAL_PERIOD, latency, measured: false }
+    fn new(latency: f64, expected: f64) -> Self {
+        Self { period: expected, expected, latency, measured: false }
     }
 
     fn update(&mut self, dt: f64) {
@@ -95,6 +96,6 @@ impl Pace {
 
     /// The factor on every bandwidth: 1, unless the loop is slower than the gains assume.
     fn speed(&self) -> f64 {
-        ((self.latency + NOMINAL_PERIOD) / (self.latency + self.period)).min(1.0)
+        self.latency / (self.latency + (self.period - self.expected).max(0.0))
     }
 }

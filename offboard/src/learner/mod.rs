@@ -3,7 +3,7 @@
 mod appraisal;
 mod buffer;
 mod heads;
-pub mod net;
+mod net;
 mod settings;
 mod trainer;
 

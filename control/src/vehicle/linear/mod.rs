@@ -117,12 +117,12 @@ pub(super) fn build(
         anticipates: law.anticipates,
         look_ahead: law.anticipates && config.adaptation.look_ahead,
         fusion: if law.anticipates {
-            gains.get("fusion", 15.0, "how fast the other states follow their sensors, rad/s")
+            gains.get("fusion", 5.0, "how fast the other states follow their sensors, rad/s")
         } else {
             0.0
         },
         lead: gains.get("lead", 0.9, "share of the lag by which the feed-forward leads").min(3.0),
-        pace: Pace::new(latency),
+        pace: Pace::new(latency + 2.0 * NOMINAL_PERIOD, NOMINAL_PERIOD),
         plant: Flow::new(&matrices.a, &matrices.b),
         reference: Flow::new(&matrices.reference_a, &matrices.reference_b),
         sent: DelayLine::new(zeros(inputs)),

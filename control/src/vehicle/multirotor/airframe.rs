@@ -28,6 +28,9 @@ pub struct Airframe {
     pub delay: f64,
     /// The motors' time constant, s.
     pub motor_lag: f64,
+    /// The seconds between states that the gains are for. A slower loop gets lower ones.
+    #[serde(default = "period")]
+    pub period: f64,
     #[serde(default)]
     pub command: Mode,
     /// One over the gain of the autopilot's rate loop, s. Not used when commanding torque.
@@ -55,6 +58,10 @@ pub struct Airframe {
     /// The same for a body rate, rad/s.
     #[serde(default = "noise")]
     pub body_rate_noise: f64,
+}
+
+fn period() -> f64 {
+    crate::vehicle::NOMINAL_PERIOD
 }
 
 fn max_tilt() -> f64 {
@@ -98,6 +105,7 @@ impl Airframe {
         );
         check::within("delay", self.delay, 0.0, MAX_DELAY)?;
         check::within("motor_lag", self.motor_lag, 0.0, 0.5)?;
+        check::within("period", self.period, 1e-4, 0.1)?;
         check::within("max_tilt", self.max_tilt, 0.05, 1.5)?;
         check::positive("max_body_rate", self.max_body_rate)?;
         check::within("velocity_noise", self.velocity_noise, 1e-4, 1.0)?;

@@ -97,7 +97,7 @@ pub(super) fn build(
         },
         guidance: Guidance::new(config.trajectory.clone()),
         inputs,
-        pace: Pace::new(airframe.delay + airframe.motor_lag / tuning.boost),
+        pace: Pace::new(tuning.latency, airframe.period),
         started: false,
         body: Body::default(),
         residual: Twist::default(),

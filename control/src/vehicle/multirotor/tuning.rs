@@ -5,7 +5,6 @@
 
 use super::airframe::Airframe;
 use crate::gains::Gains;
-use crate::vehicle::NOMINAL_PERIOD;
 
 /// Motors slower than this, in seconds, are driven harder until they answer in this time, as far as `MAX_BOOST` allows.
 const WANTED_LAG: f64 = 0.02;
@@ -17,6 +16,8 @@ const MIN_LATENCY: f64 = 0.04;
 
 #[derive(Clone, Copy)]
 pub(super) struct Tuning {
+    /// The delay, the lag and the period together, in seconds.
+    pub latency: f64,
     /// Across the thrust vector, and along it.
     pub position: [f64; 2],
     pub velocity: [f64; 2],
@@ -36,7 +37,7 @@ pub(super) struct Tuning {
 impl Tuning {
     pub fn new(airframe: &Airframe, anticipates: bool, gains: &mut Gains) -> Self {
         let boost = (airframe.motor_lag / WANTED_LAG).clamp(1.0, MAX_BOOST);
-        let latency = (airframe.delay + airframe.motor_lag / boost + NOMINAL_PERIOD).max(MIN_LATENCY);
+        let latency = (airframe.delay + airframe.motor_lag / boost + airframe.period).max(MIN_LATENCY);
         let unit = 1.0 / latency;
         let [position, velocity, attitude, body_rate, height, climb] =
             if anticipates { [0.12, 0.52, 0.68, 2.0, 0.2, 0.95] } else { [0.055, 0.29, 0.48, 1.05, 0.06, 0.36] };
@@ -47,6 +48,7 @@ impl Tuning {
         let attitude = gains.get("attitude", attitude * unit, "tilt gain, 1/s");
         let body_rate = gains.get("body_rate", body_rate * unit, "gain on the tilt rate, 1/s");
         Self {
+            latency,
             position: [position, height],
             velocity: [velocity, climb],
             attitude,

@@ -3,7 +3,7 @@
 //! The objective is the data's loss plus `penalty` times the weights' divergence from the prior `N(0, prior²)`. For a
 //! deterministic network only the part that depends on the means remains, which is weight decay.
 //!
-//! In the first layer each input learns the variance of its own prior (automatic relevance determination). Most
+//! In the first layer of a Bayesian network each input learns the variance of its own prior (automatic relevance determination). Most
 //! residuals depend on few inputs, and a few seconds of flight cannot pin down the others.
 
 mod matmul;
@@ -34,13 +34,13 @@ pub struct Objective {
 
 impl Objective {
     /// Adds the gradient of one layer's divergence. `values` holds its means, and then any roots.
-    fn add_gradient(self, gradient: &mut [f32], values: &[f32], layer: &Parameters, first: bool) {
+    fn add_gradient(self, gradient: &mut [f32], values: &[f32], layer: &Parameters, relevance: bool) {
         let ((means, roots), (of_means, of_roots)) =
             (values.split_at(layer.means()), gradient.split_at_mut(layer.means()));
         for start in (0..means.len()).step_by(layer.outputs) {
             let row = start..start + layer.outputs;
             let (means, roots) = (&means[row.clone()], roots.get(row.clone()).unwrap_or_default());
-            let precision = if first {
+            let precision = if relevance {
                 let energy =
                     means.iter().map(|mean| mean * mean).chain(roots.iter().map(|root| root.powi(4))).sum::<f32>();
                 (means.len() as f32 + CONFIDENCE) / (energy + CONFIDENCE * self.prior * self.prior)
@@ -156,7 +156,7 @@ impl Net {
             let Some(gradient) = store.get(&layer.values) else { candle_core::bail!("a layer has no gradient") };
             let mut gradient = with_values(gradient, |gradient| Ok(gradient.to_vec()))?;
             with_values(&layer.values, |values| {
-                objective.add_gradient(&mut gradient, values, layer, index == 0);
+                objective.add_gradient(&mut gradient, values, layer, index == 0 && self.bayesian);
                 Ok(gradient)
             })
         };

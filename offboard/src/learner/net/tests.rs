@@ -43,7 +43,9 @@ fn gradients_match_finite_differences() -> Result<()> {
         let energy: Vec<f32> =
             (0..means.len()).map(|at| means[at].powi(2) + roots.get(at).map_or(0.0, |root| root.powi(4))).collect();
         let of_row = |row: &[f32]| match layer.inputs {
-            3 => (row.len() as f32 + CONFIDENCE) / 2.0 * (row.iter().sum::<f32>() + CONFIDENCE * 0.49).ln(),
+            3 if !roots.is_empty() => {
+                (row.len() as f32 + CONFIDENCE) / 2.0 * (row.iter().sum::<f32>() + CONFIDENCE * 0.49).ln()
+            }
             _ => row.iter().sum::<f32>() / (2.0 * 0.49),
         };
         energy.chunks(layer.outputs).map(of_row).sum::<f32>() - roots.iter().map(|root| (root * root).ln()).sum::<f32>()

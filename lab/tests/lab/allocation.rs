@@ -1,0 +1,100 @@
+//! The tick neither allocates nor frees.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use dmrac_control::Input;
+use dmrac_control::law::LAWS;
+use dmrac_onboard::{Event, crew};
+use dmrac_proto::{model_file, plant};
+
+use crate::{SHORT, flight, scenario};
+
+thread_local! {
+    static CALLS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: both methods pass straight on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.set(CALLS.get() + 1);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        CALLS.set(CALLS.get() + 1);
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn calls_in(work: impl FnOnce()) -> u64 {
+    let before = CALLS.get();
+    work();
+    CALLS.get() - before
+}
+
+fn spoiled(input: &Input, value: f64) -> Input {
+    let mut input = input.clone();
+    match &mut input {
+        Input::Linear { x, .. } => x[0] = value,
+        Input::Multirotor(state) => state.velocity.x = value,
+    }
+    input
+}
+
+#[test]
+fn the_counter_sees_an_allocation() {
+    assert_eq!(calls_in(|| drop(std::hint::black_box(vec![1]))), 2);
+}
+
+#[test]
+fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
+    let vehicles: [(&str, plant::StateDecoder); 2] =
+        [("fan", plant::decode_multirotor_state), ("wing-rock", plant::decode_linear_state)];
+    for ((name, decode), law) in vehicles.into_iter().flat_map(|vehicle| LAWS.iter().map(move |law| (vehicle, law))) {
+        let choice = format!("controller.law={}", law.name);
+        let changes = [SHORT[0], SHORT[1], &choice];
+        let scenario = scenario(name, &changes);
+        let mut model = flight(name, &changes).model.map(|file| model_file::decode(&file).unwrap());
+        assert_eq!(model.is_some(), law.is_deep(), "{} on {name}", law.name);
+
+        let (mut pilot, mut steward) = crew(&scenario.vehicles[0].controller.control, None).unwrap();
+        let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
+        let (mut state, mut answer, mut swaps) = (Vec::new(), Vec::with_capacity(1024), 0);
+        for tick in 0..1000 {
+            let (stamp, input) = simulation.measure().unwrap();
+            plant::encode_state(stamp, &input, &mut state).unwrap();
+            let calls = calls_in(|| {
+                let (stamp, input) = decode(&state).unwrap();
+                let command = pilot.tick(stamp, &input).unwrap();
+                plant::encode_command(stamp, &command, &mut answer).unwrap();
+                simulation.command(&command).unwrap();
+                for (stamp, input) in
+                    [(stamp, input.clone()), (stamp - 1.0, input.clone()), (stamp + 1.0, spoiled(&input, f64::NAN))]
+                {
+                    assert!(pilot.tick(stamp, &input).is_err());
+                }
+                // At the end: glitches, gaps, and more records than the steward's ring holds.
+                for extra in 1..if tick == 999 { 3000 } else { 0 } {
+                    pilot
+                        .tick(stamp + f64::from(extra * extra) * 1e-4, &spoiled(&input, f64::from(extra % 7) * 1e8))
+                        .unwrap();
+                }
+            });
+            assert_eq!(calls, 0, "{} on {name}, at tick {tick}", law.name);
+            simulation.advance();
+            if let Some(model) = model.as_mut().filter(|_| tick % 200 == 50) {
+                model.version += 1;
+                steward.offer(&model_file::encode(model).unwrap()).unwrap();
+            }
+            steward.poll(|event| swaps += u32::from(matches!(event, Event::Installed { .. })));
+        }
+        assert!(!law.is_deep() || swaps >= 3, "{} on {name} swapped {swaps} times", law.name);
+    }
+}

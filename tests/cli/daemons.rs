@@ -1,0 +1,154 @@
+use std::net::UdpSocket;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use dmrac_lab::Scenario;
+use dmrac_onboard::flight_log;
+use dmrac_sim_bridge::server::{self, Pace};
+use serde_json::{Value, json};
+use tempfile::tempdir;
+
+use crate::{Daemon, PATIENCE, objects, wait_until};
+
+const ONBOARD: &str = "onboard hummingbird --link udp://127.0.0.1:0";
+
+fn plant(daemon: &Daemon) -> UdpSocket {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.connect(daemon.address()).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket
+}
+
+fn state(t: f64) -> String {
+    json!({"t": t, "position": [0, 0, 2], "velocity": [0, 0, 0], "attitude": {"w": 1, "x": 0, "y": 0, "z": 0}, "body_rate": [0, 0, 0]}).to_string()
+}
+
+fn exchange(socket: &UdpSocket, t: f64) -> Value {
+    socket.send(state(t).as_bytes()).unwrap();
+    let mut answer = [0; 1024];
+    let len = socket.recv(&mut answer).unwrap();
+    serde_json::from_slice(&answer[..len]).unwrap()
+}
+
+/// The model on the last whole line of the log.
+fn model_in_use(log: &Path) -> Option<u64> {
+    let text = std::fs::read_to_string(log).unwrap();
+    text.lines().rev().find_map(|line| serde_json::from_str::<flight_log::Line>(line).ok())?.model
+}
+
+#[test]
+fn bad_states_are_counted_and_get_no_answer() {
+    let folder = tempdir().unwrap();
+    let daemon = Daemon::start(folder.path(), ONBOARD);
+    let socket = plant(&daemon);
+    assert_eq!(exchange(&socket, 1.0), json!({"t": 1.0, "thrust": 4.905, "body_rate": [0.0, 0.0, 0.0]}));
+    let huge = state(5.0).replace("[0,0,2]", "[0,0,1e300]");
+    for bad in [
+        String::new(),
+        "{".into(),
+        state(5.0).replace("[0,0,2]", "[0,0,NaN]"),
+        huge,
+        state(1.0),
+        state(0.5),
+        "[".repeat(60_000),
+    ] {
+        socket.send(bad.as_bytes()).unwrap();
+    }
+    assert_eq!(exchange(&socket, 1.01)["t"], 1.01);
+    let summary = daemon.stop();
+    assert_eq!(summary["dropped"], json!({"malformed": 4, "non_finite": 1, "repeated": 1, "out_of_order": 1}));
+    assert_eq!(summary["ticks"], 2);
+}
+
+#[test]
+fn a_simulator_that_starts_again_gets_a_fresh_controller_and_the_flight_of_sim() {
+    let folder = tempdir().unwrap();
+    let daemon = Daemon::start(folder.path(), ONBOARD);
+    let expected = &objects(folder.path(), "sim gusts --seconds 5 --freeze training")[0]["rms_error"];
+    for _ in 0..2 {
+        let flown = objects(folder.path(), &format!("sim-bridge gusts --seconds 5 --lock-step --link {}", daemon.url));
+        assert_eq!(&flown[0]["rms_error"], expected);
+    }
+}
+
+#[test]
+fn a_linear_plant_flies_in_real_time() {
+    let folder = tempdir().unwrap();
+    let daemon = Daemon::start(folder.path(), "onboard wing-rock --link udp://127.0.0.1:0");
+    let flown = objects(folder.path(), &format!("sim-bridge wing-rock --seconds 1 --link {}", daemon.url));
+    assert_eq!(flown[0]["crashed"], false);
+    assert_eq!(daemon.stop()["ticks"], 100);
+}
+
+#[test]
+fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
+    let folder = tempdir().unwrap();
+    let log = folder.path().join("flight.jsonl");
+    let first = Daemon::start(folder.path(), "offboard --listen 127.0.0.1:0");
+    let restart = format!("offboard --listen {}", first.address());
+    let daemon = Daemon::start(folder.path(), &format!("{ONBOARD} --offboard {} --log flight.jsonl", first.url));
+    let scenario = Scenario::load("fan", &|document| document.assign("seconds=600")).unwrap();
+    let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
+
+    // Fly until a model is in use, kill the service, fly 20 s, start it again, and fly until a newer model is in use.
+    let (mut service, mut killed_at, mut stale) = (Some(first), None, None);
+    let (mut next_look, mut worst) = (1.0, 0.0_f64);
+    let address = daemon.address().parse().unwrap();
+    server::fly(&mut simulation, address, Pace::LockStep { speed: 20.0 }, |simulation| {
+        let t = simulation.time();
+        worst = worst.max(simulation.truth().error());
+        if t < next_look {
+            return ControlFlow::Continue(());
+        }
+        next_look += 1.0;
+        match (killed_at, model_in_use(&log)) {
+            (None, Some(_)) => (service, killed_at) = (None, Some(t)),
+            (Some(killed), model) if service.is_none() && t >= killed + 20.0 => {
+                (service, stale) = (Some(Daemon::start(folder.path(), &restart)), model);
+            }
+            (_, model) if stale.is_some() && model > stale => return ControlFlow::Break(()),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    })
+    .unwrap();
+    assert!(!simulation.is_over() && worst < 0.1, "killed at {killed_at:?}, worst error {worst}");
+    assert_eq!(daemon.stop()["ticks"], (simulation.time() * 100.0).round() as u64);
+
+    let lines = flight_log::read(&log).unwrap();
+    let outage = killed_at.unwrap() + 10.0..killed_at.unwrap() + 20.0;
+    assert!(lines.iter().filter(|line| outage.contains(&line.t)).all(|line| line.model == stale));
+}
+
+#[test]
+fn a_newcomer_gets_the_stored_model_and_a_misfit_is_told_why() {
+    let folder = tempdir().unwrap();
+    let fleet = folder.path().join("dmrac-data/multirotor-predictive");
+    std::fs::create_dir_all(&fleet).unwrap();
+    crate::output(
+        folder.path(),
+        "sim fan --seconds 12 --save-model dmrac-data/multirotor-predictive/model-000007.safetensors",
+    );
+    std::fs::write(fleet.join("model-000008.safetensors"), "damaged").unwrap();
+    let service = Daemon::start(folder.path(), "offboard --listen 127.0.0.1:0");
+
+    let newcomer = Daemon::start(folder.path(), &format!("{ONBOARD} --offboard {} --log flight.jsonl", service.url));
+    let (socket, mut t) = (plant(&newcomer), 0.0);
+    wait_until("the model arrived", || {
+        t += 1e-4;
+        exchange(&socket, t);
+        model_in_use(&folder.path().join("flight.jsonl")).is_some()
+    });
+    assert_eq!(std::fs::read_to_string(fleet.join("model-000008.safetensors")).unwrap(), "damaged");
+
+    let errors = folder.path().join("misfit.txt");
+    let arguments = format!(
+        "onboard wing-rock --link udp://127.0.0.1:0 --offboard {} --set onboard.fleet=multirotor-predictive --until-stdin-closes",
+        service.url
+    );
+    let mut command = crate::dmrac(folder.path(), &arguments);
+    let mut misfit =
+        command.stdin(std::process::Stdio::piped()).stderr(std::fs::File::create(&errors).unwrap()).spawn().unwrap();
+    wait_until("the misfit was told", || std::fs::read_to_string(&errors).unwrap().contains("does not fit the fleet"));
+    assert!(misfit.wait().unwrap().success());
+}
