@@ -38,7 +38,9 @@ RECIPES = {
 
 
 def run(dmrac: str, *arguments: str) -> list[str]:
-    return subprocess.run([dmrac, *arguments, "--json"], check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    return subprocess.run(
+        [dmrac, *arguments, "--json"], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.splitlines()
 
 
 def inline(gains: Gains) -> str:

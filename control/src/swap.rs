@@ -16,7 +16,7 @@ const MIN_HISTORY: f64 = 1.0;
 /// The first part of the history only warms the filters up.
 const WARM_UP: f64 = 0.25;
 /// The ridge that holds a refitted head of the thesis's laws near the trained one, for each observation.
-const RIDGE: f64 = 1e-3;
+const RIDGE: f64 = 0.03;
 
 pub enum Verdict {
     Take(Box<Adaptive>),

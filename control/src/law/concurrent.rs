@@ -1,4 +1,4 @@
-//! Concurrent learning (Chowdhary and Johnson, 2010): the gradient law, plus descent on a stack of recorded points.
+//! Concurrent learning (Chowdhary and Johnson, 2011): the gradient law, plus descent on a stack of recorded points.
 //!
 //! `W' = Γ φ e'PB - γ Σ φⱼ (φⱼ'W - yⱼ')`. The weights converge once the stack has full rank, with no persistent
 //! excitation. A point is recorded when it differs enough from the last one, in place of the oldest.

@@ -1,4 +1,4 @@
-//! L1 adaptive control with the piecewise-constant law (Hovakimyan and Cao, 2010; Wu et al., 2022).
+//! L1 adaptive control with the piecewise-constant law (Hovakimyan and Cao, 2010; Wu et al., 2023).
 //!
 //! A predictor follows `ŷ' = modelled + σ̂ - a(ŷ - y)`. Each tick, `σ̂ = -a (ŷ - y) / (exp(a·dt) - 1)` is the constant
 //! that would take the predictor's error to zero in one more tick. The command uses `σ̂` through two low-pass filters.

@@ -34,6 +34,8 @@ pub(super) const LAW: Law = Law {
 
 /// Where the features are not trusted at all, the constant and linear terms drift this many times faster.
 const UNFAMILIAR_DRIFT: f64 = 2.0;
+/// What a miss has beyond this many standard deviations is a jump of the measurement, and teaches the weights nothing.
+const MAX_MISS: f64 = 25.0;
 /// With frozen weights, the rates follow the sensor at this many times the channel's bandwidth.
 const FROZEN_BANDWIDTH: f64 = 8.0;
 
@@ -80,7 +82,7 @@ impl Filter {
     fn follow(&mut self, measured: &[f64], share: f64) {
         let rates = self.rates();
         for (rate, measured) in self.belief.mean.row_mut(rates).iter_mut().zip(measured) {
-            *rate += share * (measured - *rate);
+            *rate = if share < 1.0 { *rate + share * (measured - *rate) } else { *measured };
         }
         self.belief.covariance.fill_row(rates, 0.0);
         self.belief.covariance.fill_column(rates, 0.0);
@@ -118,11 +120,19 @@ impl OuterLayer for Filter {
             *miss = step.measured[output] - *rate;
         }
         self.miss = misses.iter().map(|miss| miss * miss).sum();
+        if !self.miss.is_finite() {
+            return self.follow(step.measured, 1.0);
+        }
         if !step.adapt {
             return self.follow(step.measured, crate::blend(FROZEN_BANDWIDTH * self.bandwidth, step.dt));
         }
         self.propagate(step);
         let variance = self.spread[rates].max(0.0) + self.levels.sensor;
+        let most = MAX_MISS * variance.sqrt();
+        for (rate, miss) in self.belief.mean.row_mut(rates).iter_mut().zip(&mut misses) {
+            *rate += *miss - miss.clamp(-most, most);
+            *miss = miss.clamp(-most, most);
+        }
         self.belief.correct(&self.spread, variance, &misses);
         self.belief.shift(&self.pull, self.tracking * step.dt, step.error);
         self.belief.project();

@@ -2,6 +2,7 @@
 
 pub mod linear;
 pub mod multirotor;
+mod slope;
 
 use anyhow::{Result, bail};
 

@@ -34,12 +34,13 @@ fn by_law(flights: &[&Flight], point: impl Fn(&Truth) -> [f64; 2] + Copy) -> Vec
 
 fn figure(title: &str, x: &str, y: &str, data: Vec<Value>) -> Value {
     let layout = json!({
-        "title": {"text": title, "font": {"size": 15}},
+        "title": {"text": title, "font": {"size": 15}, "x": 0, "xref": "paper"},
         "xaxis": {"title": {"text": x}, "zeroline": false},
         "yaxis": {"title": {"text": y}, "zeroline": false},
         "legend": {"orientation": "h", "y": -0.2, "yanchor": "top"},
         "showlegend": true,
-        "margin": {"l": 60, "r": 10, "t": 40, "b": 40},
+        "modebar": {"orientation": "v", "remove": ["select", "lasso", "zoomin", "zoomout", "autoscale"]},
+        "margin": {"l": 60, "r": 35, "t": 40, "b": 40},
     });
     json!({"data": data, "layout": layout})
 }

@@ -41,6 +41,11 @@ pub struct Appraisal {
     anchor: DMatrix<f64>,
 }
 
+/// The thesis's laws fly the mean of the draws, and the others the mean weights.
+fn as_flown(model: &Model) -> Deep {
+    if model.spec.labels == Labels::Estimated { Deep::new(model).averaged() } else { Deep::new(model) }
+}
+
 fn rows(design: &Design, points: &[&Point], deep: &mut Option<Deep>) -> Rows {
     let Some(deep) = deep else { return design.rows(points, &[], 0) };
     let (mut one, mut all) = (vec![0.0; deep.count()], Vec::new());
@@ -59,7 +64,7 @@ pub fn appraise(
     spec: &Spec,
     settings: &Settings,
 ) -> Option<Appraisal> {
-    let mut deep = model.map(Deep::new);
+    let mut deep = model.map(as_flown);
     let normals: Vec<Normal> = groups.iter().map(|group| rows(design, &group.training, &mut deep).normal()).collect();
     let anchor = Normal::best_anchor(&normals, settings.ridge, DECAY * settings.ridge)?;
     let heads: Vec<DMatrix<f64>> = normals.iter().map(|normal| normal.solve(&anchor, settings.ridge)).collect();
@@ -80,7 +85,7 @@ impl Appraisal {
     /// The mean and covariance of the heads. The arguments are those that were appraised.
     pub fn prior(mut self, groups: &[Group], model: &Model) -> Prior {
         // Differences say little about a constant, so each head's is set from the samples themselves.
-        let (plain, mut deep) = (Design::new(&model.spec, 0.0), Some(Deep::new(model)));
+        let (plain, mut deep) = (Design::new(&model.spec, 0.0), Some(as_flown(model)));
         let total: usize = groups.iter().map(|group| group.training.len()).sum();
         let shares: Vec<f64> = groups.iter().map(|group| group.training.len() as f64 / total as f64).collect();
         let mut constant = RowDVector::zeros(self.anchor.ncols());

@@ -5,7 +5,7 @@
 //! sample less `correlation` times the one a moment before, which leaves only the news that nobody had yet answered.
 
 use dmrac_control::Spec;
-use dmrac_control::spec::InputSpec;
+use dmrac_control::spec::{InputSpec, Labels};
 use nalgebra::{DMatrix, DVector};
 
 use super::buffer::Point;
@@ -13,6 +13,8 @@ use super::buffer::Point;
 /// Where the rows vary by less than this, a head stays near zero however many there are. In a hover nothing moves but
 /// by gust and noise, and what is fitted to that is wrong everywhere else.
 const LEAST_EXCITATION: f64 = 0.003;
+/// The same for labels that the outer layer estimated. They echo the last model, so its errors would grow.
+const LEAST_ESTIMATED_EXCITATION: f64 = 0.15;
 
 /// Turns points into the rows of a regression.
 pub struct Design {
@@ -20,12 +22,15 @@ pub struct Design {
     inputs: usize,
     output_scales: Vec<f64>,
     correlation: f64,
+    least_excitation: f64,
 }
 
 /// One row for each point. Labels are in scales of the residual.
 pub struct Rows {
     pub phi: DMatrix<f64>,
     pub labels: DMatrix<f64>,
+    /// The ridge that holds a head towards zero.
+    floor: f64,
 }
 
 impl Design {
@@ -35,6 +40,10 @@ impl Design {
             inputs: spec.inputs.len(),
             output_scales: spec.output_scales().collect(),
             correlation,
+            least_excitation: match spec.labels {
+                Labels::Measured => LEAST_EXCITATION,
+                Labels::Estimated => LEAST_ESTIMATED_EXCITATION,
+            },
         }
     }
 
@@ -70,7 +79,7 @@ impl Design {
             news(points[row].now[self.inputs + output], points[row].earlier[self.inputs + output])
                 / self.output_scales[output]
         });
-        Rows { phi, labels }
+        Rows { phi, labels, floor: self.least_excitation.powi(2) * points.len() as f64 }
     }
 
     /// Carries a gradient with respect to the rows' features back to the layout of [`Self::rows`]'s `features`.
@@ -91,13 +100,9 @@ pub struct Normal {
 }
 
 impl Rows {
-    fn floor(&self) -> f64 {
-        LEAST_EXCITATION.powi(2) * self.phi.nrows() as f64
-    }
-
     pub fn normal(&self) -> Normal {
         let transposed = self.phi.transpose();
-        let floor = DMatrix::identity(self.phi.ncols(), self.phi.ncols()) * self.floor();
+        let floor = DMatrix::identity(self.phi.ncols(), self.phi.ncols()) * self.floor;
         Normal { gram: &transposed * &self.phi + floor, moments: transposed * &self.labels }
     }
 
@@ -115,7 +120,7 @@ impl Rows {
         let size = |matrix: &DMatrix<f64>| {
             matrix.column_iter().zip(weights).map(|(column, weight)| weight * column.norm_squared()).sum::<f64>()
         };
-        let strain = ridge * size(&(&head - anchor)) + self.floor() * size(&head);
+        let strain = ridge * size(&(&head - anchor)) + self.floor * size(&head);
         misses.column_iter_mut().zip(weights).for_each(|(mut column, weight)| column *= -weight);
         let gradient = misses * head.rows(head.nrows() - width, width).transpose();
         Fit { loss: (squares.dot(weights) + strain) / 2.0, head, squares, gradient }
@@ -159,7 +164,7 @@ mod tests {
         let wavy = |rows, columns, rate: f64| {
             DMatrix::from_fn(rows, columns, |row, column| (rate * (row * row + 7 * column * row + column) as f64).sin())
         };
-        let mut rows = Rows { phi: wavy(20, 5, 0.37), labels: wavy(20, 2, 1.1) };
+        let mut rows = Rows { phi: wavy(20, 5, 0.37), labels: wavy(20, 2, 1.1), floor: 0.2 };
         let (anchor, weights) = (wavy(5, 2, 2.3), DVector::from_vec(vec![1.0, 3.0]));
         let gradient = rows.loss(&anchor, 0.3, &weights, 3).gradient;
         for (row, feature) in (0..20).flat_map(|row| (0..3).map(move |feature| (row, feature))) {

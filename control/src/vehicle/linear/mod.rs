@@ -5,6 +5,7 @@
 //! optimal feedback `k_e`, which makes the error decay faster than the reference model moves. A law that anticipates
 //! takes `e` and `f̂` at the state predicted for that same moment.
 
+mod command;
 mod flow;
 mod system;
 
@@ -13,6 +14,7 @@ pub use flow::Flow;
 use nalgebra::{DMatrix, DVector, DVectorView};
 pub use system::{Matrices, System, fastest_rate, plant_matrices};
 
+use self::command::ReferenceCommand;
 use super::{Description, NOMINAL_PERIOD, Pace, Vehicle, chosen, unwound};
 use crate::adaptive::Channel;
 use crate::clock::Instant;
@@ -21,7 +23,6 @@ use crate::gains::Gains;
 use crate::handover::Estimator;
 use crate::signal::{Observation, Outputs, zeros};
 use crate::spec::InputSpec;
-use crate::trajectory::Trajectory;
 use crate::{Command, Config, Dropped, Input, Law, blend, check, lyapunov};
 
 /// The nominal plant, with the state of its actuator.
@@ -35,7 +36,7 @@ struct Linear {
     delay: f64,
     lag: f64,
     max_input: Vec<f64>,
-    trajectory: Trajectory,
+    command: ReferenceCommand,
     k_e: DMatrix<f64>,
     /// `B'P`, for the error dynamics under all the feedback.
     b_p: DMatrix<f64>,
@@ -53,8 +54,6 @@ struct Linear {
     ahead: Model,
     x_rm: DVector<f64>,
     x_rm_ahead: DVector<f64>,
-    /// The last reference command that the plant supplied.
-    supplied: Option<Outputs>,
     withheld: Outputs,
     scratch: DVector<f64>,
     rates: DVector<f64>,
@@ -111,7 +110,7 @@ pub(super) fn build(
         delay: system.delay,
         lag: system.lag,
         max_input: system.max_input.clone().unwrap_or(vec![check::HUGE; inputs]),
-        trajectory: config.trajectory.clone(),
+        command: ReferenceCommand::new(config.trajectory.clone(), matrices.reference_b.ncols()),
         k_e,
         b_p,
         anticipates: law.anticipates,
@@ -130,7 +129,6 @@ pub(super) fn build(
         ahead: model(),
         x_rm: DVector::zeros(states),
         x_rm_ahead: DVector::zeros(states),
-        supplied: None,
         withheld: zeros(inputs),
         scratch: DVector::zeros(states),
         rates: DVector::zeros(inputs),
@@ -140,16 +138,11 @@ pub(super) fn build(
 }
 
 impl Linear {
-    fn reference_command(&self, t: f64) -> Outputs {
-        let configured = |axis| self.trajectory.sample(t, axis, 0.0, 0.0)[0];
-        self.supplied.clone().unwrap_or_else(|| (0..self.matrices.reference_b.ncols()).map(configured).collect())
-    }
-
     /// Runs `x_rm_ahead` from `start` for `span` seconds.
     fn run_reference(&mut self, start: f64, span: f64) {
         let (count, dt) = steps(span, NOMINAL_PERIOD);
         for step in 0..count {
-            let command = self.reference_command(start + (step as f64 + 0.5) * dt);
+            let command = self.command.at(start + (step as f64 + 0.5) * dt);
             self.reference.advance(&mut self.x_rm_ahead, &command, dt);
         }
     }
@@ -241,9 +234,7 @@ impl Vehicle for Linear {
         estimator.update(seen);
         self.correct(x, &estimator.filtered(&seen.measured), now.dt);
         seen.estimate = estimator.predict(self.now.x.as_slice());
-        if r.is_some() {
-            self.supplied.clone_from(r);
-        }
+        r.iter().for_each(|r| self.command.supply(now.t, r));
 
         // The command takes effect after the delay, and is felt about one lag and half a period later.
         self.start_ahead_from_now();
@@ -256,7 +247,7 @@ impl Vehicle for Linear {
         self.rates.gemv(-self.pace.speed(), &self.k_e, &self.scratch, 0.0);
         self.scratch += &self.x_rm_ahead;
         self.rates.gemv(-1.0, &self.matrices.k_x, &self.scratch, 1.0);
-        let command = self.reference_command(now.t + lead);
+        let command = self.command.at(now.t + lead);
         self.rates.gemv(1.0, &self.matrices.k_r, &DVectorView::from(&command[..]), 1.0);
         let residual = if self.look_ahead { estimator.predict(self.scratch.as_slice()) } else { seen.estimate.clone() };
 

@@ -8,6 +8,8 @@ use crate::delay::{DelayLine, Lag, steps};
 use crate::signal::Steering;
 
 pub(super) const UP: Vector3<f64> = Vector3::new(0.0, 0.0, GRAVITY);
+/// A faster body rate, in rad/s, is a glitch, and its square would run away with the model.
+const MAX_SPIN: f64 = 50.0;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Body {
@@ -64,6 +66,7 @@ impl Autopilot {
 
     /// The angular acceleration of a free body. Where the inertia is not known it is part of the residual.
     pub fn gyroscopic(&self, body_rate: Vector3<f64>) -> Vector3<f64> {
+        let body_rate = body_rate.cap_magnitude(MAX_SPIN);
         match self {
             Self::Torque { inertia } => inertia.component_mul(&body_rate).cross(&body_rate).component_div(inertia),
             _ => Vector3::zeros(),

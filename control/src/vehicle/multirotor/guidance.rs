@@ -4,16 +4,14 @@ use std::f64::consts::{PI, TAU};
 
 use nalgebra::Vector3;
 
-use crate::blend;
 use crate::signal::Reference;
 use crate::trajectory::{EASE, Trajectory, mix, still};
+use crate::vehicle::slope::Slope;
 
 /// Seconds for which a supplied reference is carried forward when the next states have none.
 const PATIENCE: f64 = 0.25;
 /// The mean speed at which a distant trajectory is joined, m/s.
 const JOINING_SPEED: f64 = 0.7;
-/// The filter on a derivative that the plant leaves out, rad/s.
-const SLOPE_BANDWIDTH: f64 = 40.0;
 
 #[derive(Clone, Copy, Default)]
 pub struct Setpoint {
@@ -56,22 +54,6 @@ impl Departure {
             mix(still(self.from[axis]), trajectory.sample(t, axis, self.home[axis], EASE), t, self.seconds)
         });
         std::array::from_fn(|order| Vector3::from_fn(|axis, _| axes[axis][order]))
-    }
-}
-
-/// The derivative of a signal. The median of three differences leaves out a jump, which is not motion.
-#[derive(Clone, Copy, Default)]
-struct Slope {
-    recent: [f64; 2],
-    value: f64,
-}
-
-impl Slope {
-    fn update(&mut self, change: f64, dt: f64) -> f64 {
-        let ([a, b], c) = (self.recent, change / dt);
-        self.recent = [b, c];
-        self.value += blend(SLOPE_BANDWIDTH, dt) * (a.min(b).max(a.max(b).min(c)) - self.value);
-        self.value
     }
 }
 

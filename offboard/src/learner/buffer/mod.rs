@@ -188,7 +188,7 @@ mod tests {
     #[test]
     fn it_stays_within_its_size_and_a_hover_displaces_nothing() {
         let mut buffer = Buffer::new(&Settings { buffer: 100, ..Settings::default() }, 2);
-        assert!(feed(&mut buffer, 1, 0, 190, |t| t - 5.0) > 150);
+        assert!(feed(&mut buffer, 1, 0, 190, |t| 3.0 * t - 15.0) > 150);
         assert_eq!(buffer.size(), 100);
         feed(&mut buffer, 1, 200, 20_000, |_| 0.0);
         assert!(buffer.size() >= 98 && buffer.size() == buffer.points().count());
