@@ -13,7 +13,7 @@ use crate::Record;
 pub enum Event<'a> {
     Tick(&'a Record),
     /// For the service.
-    Sample(Sample),
+    Sample(&'a Sample),
     /// The tick has begun to fly this model.
     Installed {
         version: u64,
@@ -97,7 +97,7 @@ impl Steward {
                 if record.lost > 0 {
                     record.observation.dt = 0.0;
                 }
-                self.labeller.push(&record.observation).into_iter().for_each(|sample| report(Event::Sample(sample)));
+                self.labeller.push(&record.observation).iter().for_each(|sample| report(Event::Sample(sample)));
                 self.fitter.observe(record.observation);
             }
         }

@@ -8,7 +8,10 @@
 const RATE: f64 = 0.06;
 /// One tick counts for at most this many squared budgets, so that a step of the reference changes little.
 const MAX_EXCESS: f64 = 25.0;
-const MIN_SPEED: f64 = 0.55;
+/// Below this speed the roughness is the reference's own, unless its square is this many budgets: an oscillation.
+const LOW_SPEED: f64 = 0.55;
+const OSCILLATION: f64 = 6.0;
+const MIN_SPEED: f64 = 0.3;
 
 pub(super) struct Governor {
     budget: f64,
@@ -22,7 +25,8 @@ impl Governor {
     }
 
     pub fn update(&mut self, change: f64, dt: f64) {
-        let excess = ((change / self.budget).powi(2) - 1.0).min(MAX_EXCESS);
+        let allowed = if self.speed > LOW_SPEED { 1.0 } else { OSCILLATION };
+        let excess = ((change / self.budget).powi(2) - allowed).min(MAX_EXCESS);
         self.speed = (self.speed - RATE * dt * excess).clamp(MIN_SPEED, 1.0);
     }
 }
