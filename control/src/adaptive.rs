@@ -8,7 +8,7 @@ use crate::config::Adaptation;
 use crate::features::{Features, Structured};
 use crate::gains::Gains;
 use crate::law::{OuterLayer, Setup, Step};
-use crate::signal::{Observation, Outputs, zeros};
+use crate::signal::{MAX_OUTPUTS, Observation, Outputs, zeros};
 use crate::{Law, Model, Spec};
 
 /// What a vehicle tells a law about one channel of its residual.
@@ -89,13 +89,22 @@ pub struct Adaptive {
 impl Adaptive {
     /// Learns from one interval. With `dt` zero it only takes up the measured rates.
     pub fn update(&mut self, seen: &Observation, dt: f64, adapt: bool) {
+        self.learn(seen, dt, adapt, true);
+    }
+
+    /// Unless its estimate is the one `flown`, the tracking error says nothing about it.
+    pub(crate) fn learn(&mut self, seen: &Observation, dt: f64, adapt: bool, flown: bool) {
         let trust = self.features.visit(&seen.inputs, dt);
         self.features.evaluate(&seen.inputs, self.phi.as_mut_slice());
+        let error = if flown { &seen.error[..] } else { &[0.0; MAX_OUTPUTS] };
         for (outputs, layer) in &mut self.layers {
-            let [measured, modelled, error] =
-                [&seen.measured, &seen.modelled, &seen.error].map(|all| &all[outputs.clone()]);
+            let [measured, modelled, error] = [&seen.measured, &seen.modelled, error].map(|all| &all[outputs.clone()]);
             layer.update(&Step { dt, phi: &self.phi, measured, modelled, error, trust, adapt });
         }
+    }
+
+    pub(crate) fn start_from(&mut self, estimate: &[f64]) {
+        self.layers.iter_mut().for_each(|(outputs, layer)| layer.start_from(&estimate[outputs.clone()]));
     }
 
     pub fn phi(&mut self, inputs: &[f64]) -> &DVector<f64> {

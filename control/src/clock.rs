@@ -19,7 +19,7 @@ pub struct Instant {
     pub dt: f64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Clock {
     last: Option<f64>,
     flown: f64,

@@ -23,6 +23,8 @@ pub struct Config {
     pub features: FeatureChoice,
     #[serde(default)]
     pub adaptation: Adaptation,
+    #[serde(default)]
+    pub supervisor: crate::supervisor::Settings,
     /// By law, then by gain.
     #[serde(default)]
     pub gains: BTreeMap<String, BTreeMap<String, f64>>,

@@ -6,10 +6,11 @@ use crate::clock::Clock;
 use crate::config::{Adaptation, Freeze};
 use crate::features::Structured;
 use crate::gains::Gains;
-use crate::handover::Estimator;
+use crate::ladder::Estimator;
 use crate::law::Memory;
 use crate::signal::Observation;
 use crate::spec::{ChannelSpec, Labels};
+use crate::supervisor::{Cause, Order, Phase, Status};
 use crate::vehicle::Vehicle;
 use crate::{Adaptive, Blueprint, Command, Config, Dropped, Input, Law, Model, Spec, check};
 
@@ -73,7 +74,7 @@ impl Controller {
         blueprint.gains = gains;
         let controller = Self {
             vehicle,
-            estimator: Estimator::new(adaptive),
+            estimator: Estimator::new(adaptive, law.is_deep().then(|| blueprint.build(None)), blueprint.spec.outputs()),
             clock: Clock::default(),
             adaptation: blueprint.adaptation.clone(),
             memory: law.memory,
@@ -86,25 +87,51 @@ impl Controller {
     pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Output<'_>, Dropped> {
         self.vehicle.admit(input)?;
         let now = self.clock.advance(stamp)?;
-        self.estimator.set_adapting(self.memory == Memory::None || !self.adaptation.is_frozen(Freeze::All, now.t));
+        self.estimator.adapt = self.memory == Memory::None || !self.adaptation.is_frozen(Freeze::All, now.t);
         (self.observation.t, self.observation.dt) = (now.t, now.dt);
         let command = self.vehicle.step(now, input, &mut self.estimator, &mut self.observation);
-        Ok(Output { command, observation: &self.observation, model: self.estimator.version() })
+        Ok(Output { command, observation: &self.observation, model: self.estimator.models.version() })
+    }
+
+    pub fn status(&mut self) -> Status {
+        let supervisor = self.vehicle.pilotage().map(|pilotage| pilotage.supervisor);
+        let (phase, phase_cause) =
+            supervisor.map_or((Phase::Mission, Cause::Start), |supervisor| (supervisor.phase, supervisor.cause));
+        Status { phase, phase_cause, rung: self.estimator.rung, rung_cause: self.estimator.cause }
+    }
+
+    /// The next tick carries it out, if [`Phase::takes`] it. A linear plant takes none.
+    pub fn order(&mut self, order: Order) {
+        self.vehicle.pilotage().into_iter().for_each(|pilotage| pilotage.order = Some(order));
+    }
+
+    /// Goes on with the flight of a controller of the same vehicle under another law.
+    pub fn take_over(&mut self, flying: &Self) {
+        if !flying.observation.estimate.is_empty() {
+            self.clock = flying.clock;
+            self.vehicle.take_over(flying.vehicle.briefing());
+            self.estimator.models.current().start_from(&flying.observation.estimate);
+        }
+    }
+
+    /// Says what was really sent after the last tick, if that was not its command.
+    pub fn sent(&mut self, command: &Command) {
+        self.vehicle.sent().replace_last(command.values());
     }
 
     /// Starts the swap to the adaptive element that `next` gives. It is not asked while a swap is under way, or
     /// before [`Self::take_retired`] has returned the element that the last swap replaced.
     pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<Adaptive>>) {
-        if !self.estimator.is_busy()
+        if !self.estimator.models.is_busy()
             && let Some(next) = next()
         {
             let flying = !self.observation.measured.is_empty();
-            self.estimator.begin(next, flying);
+            self.estimator.models.begin(next, flying);
         }
     }
 
     /// The element that a finished swap replaced, for another thread to free.
     pub fn take_retired(&mut self) -> Option<Box<Adaptive>> {
-        self.estimator.take_retired()
+        self.estimator.models.take_retired()
     }
 }

@@ -35,6 +35,11 @@ impl DelayLine {
         self.sent.push_back((t, command));
     }
 
+    /// Corrects the record, when another command was sent than the one pushed last.
+    pub fn replace_last(&mut self, command: Outputs) {
+        self.sent.back_mut().into_iter().for_each(|(_, last)| last.clone_from(&command));
+    }
+
     pub fn last(&self) -> &[f64] {
         self.sent.back().map_or(&[], |(_, command)| command)
     }

@@ -31,6 +31,19 @@ pub struct MultirotorInput {
     /// Volts.
     pub battery: Option<f64>,
     pub reference: Option<Reference>,
+    pub situation: Situation,
+}
+
+/// What a link knows about a state, beside its numbers. The default is a fresh state and no autopilot.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Situation {
+    /// Seconds since the oldest part of the state was really measured.
+    pub age: f64,
+    /// Whether the autopilot is armed and in the mode that follows our commands.
+    pub obeyed: Option<bool>,
+    pub landed: Option<bool>,
+    /// Changes when the autopilot's estimator jumps.
+    pub resets: u8,
 }
 
 /// A reference that the plant supplies.
@@ -62,6 +75,28 @@ pub enum Steering {
 }
 
 impl Command {
+    /// This command moved `share` of the way to `other`, which is of the same kind.
+    pub fn towards(&self, other: &Self, share: f64) -> Self {
+        let mix = |from: f64, to: f64| from + share * (to - from);
+        match (self, other) {
+            (Self::Linear { u }, Self::Linear { u: to }) => {
+                Self::Linear { u: u.iter().zip(to).map(|(u, to)| mix(*u, *to)).collect() }
+            }
+            (Self::Multirotor { thrust, steering }, Self::Multirotor { thrust: to_thrust, steering: to }) => {
+                let steering = match (*steering, *to) {
+                    (Steering::Torque(from), Steering::Torque(to)) => Steering::Torque(from.lerp(&to, share)),
+                    (Steering::BodyRate(from), Steering::BodyRate(to)) => Steering::BodyRate(from.lerp(&to, share)),
+                    (Steering::Attitude(from), Steering::Attitude(to)) => {
+                        Steering::Attitude(from.try_slerp(&to, share, 1e-9).unwrap_or(to))
+                    }
+                    (_, to) => to,
+                };
+                Self::Multirotor { thrust: mix(*thrust, *to_thrust), steering }
+            }
+            _ => other.clone(),
+        }
+    }
+
     /// The command's numbers: `u`, or the thrust and then the steering (a quaternion as x, y, z, w).
     pub fn values(&self) -> Outputs {
         match self {

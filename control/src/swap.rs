@@ -37,9 +37,7 @@ impl Fitter {
         Self { blueprint, history: VecDeque::new(), current, last_swap: None }
     }
 
-    pub fn observe(&mut self, mut seen: Observation) {
-        // The tracking error came from the estimate that was flown, and says nothing about another.
-        seen.error.fill(0.0);
+    pub fn observe(&mut self, seen: Observation) {
         while self.history.len() >= MAX_HISTORY || self.history.front().is_some_and(|old| old.t < seen.t - HISTORY) {
             self.history.pop_front();
         }
@@ -85,7 +83,7 @@ impl Fitter {
     fn replay(&self, adaptive: &mut Adaptive) -> Vec<f64> {
         let mut totals = vec![0.0; self.blueprint.channels.len()];
         for (index, seen) in self.history.iter().enumerate() {
-            adaptive.update(seen, if index == 0 { 0.0 } else { seen.dt }, true);
+            adaptive.learn(seen, if index == 0 { 0.0 } else { seen.dt }, true, false);
             if index as f64 >= WARM_UP * self.history.len() as f64 {
                 totals.iter_mut().zip(adaptive.misses()).for_each(|(total, miss)| *total += miss);
             }

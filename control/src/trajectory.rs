@@ -12,6 +12,8 @@ pub type Jet = [f64; 5];
 
 /// Seconds in which a multirotor moves from one part of a trajectory to the next.
 pub const EASE: f64 = 4.0;
+pub(crate) const BINOMIAL: [&[f64]; 5] =
+    [&[1.0], &[1.0, 1.0], &[1.0, 2.0, 1.0], &[1.0, 3.0, 3.0, 1.0], &[1.0, 4.0, 6.0, 4.0, 1.0]];
 const MAX_PARTS: usize = 1000;
 
 /// Where `position` or `centre` is left out, it is where a multirotor starts, and zero for a linear plant.
@@ -44,6 +46,7 @@ pub enum Trajectory {
         values: Vec<Vec<f64>>,
         hold: f64,
     },
+    Waypoints(crate::waypoints::Waypoints),
     /// One leg after another. The last goes on for ever.
     Sequence(Vec<Leg>),
 }
@@ -105,6 +108,14 @@ impl Trajectory {
                 check::matrix("steps.values", values, values.len(), Some(axes))?;
                 duration("steps.hold", *hold)
             }
+            Self::Waypoints(points) => {
+                ensure!(
+                    points.axes() == axes,
+                    "waypoints: needs a time and {axes} values in each row, not {}",
+                    points.axes()
+                );
+                Ok(())
+            }
             Self::Sequence(legs) => {
                 for (index, leg) in legs.iter().enumerate() {
                     duration(&format!("sequence[{index}].seconds"), leg.seconds)?;
@@ -144,6 +155,7 @@ impl Trajectory {
                 let [from, to] = [step.saturating_sub(1), step].map(|step| still(values[step % values.len()][axis]));
                 mix(from, to, t - step as f64 * hold, ease.min(*hold))
             }
+            Self::Waypoints(points) => points.sample(t, axis),
             Self::Sequence(legs) => {
                 let (mut index, mut since) = (0, t);
                 while index + 1 < legs.len() && since >= legs[index].seconds {
@@ -191,8 +203,6 @@ pub(crate) fn mix(from: Jet, to: Jet, since: f64, span: f64) -> Jet {
         2520.0 * q * q * (3.0 - 14.0 * q) / span.powi(3),
         15120.0 * q * dq * (1.0 - 7.0 * q) / span.powi(4),
     ];
-    const BINOMIAL: [&[f64]; 5] =
-        [&[1.0], &[1.0, 1.0], &[1.0, 2.0, 1.0], &[1.0, 3.0, 3.0, 1.0], &[1.0, 4.0, 6.0, 4.0, 1.0]];
     std::array::from_fn(|n| {
         from[n] + (0..=n).map(|k| BINOMIAL[n][k] * weight[k] * (to[n - k] - from[n - k])).sum::<f64>()
     })

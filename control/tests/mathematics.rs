@@ -110,6 +110,7 @@ fn state(values: &[f64], referenced: bool) -> MultirotorInput {
         q_world_body: Quaternion::from_parts(values[1] + 1e-3, vector(2)).normalize(),
         body_rate: vector(3),
         battery: None,
+        situation: Default::default(),
         reference: referenced.then_some(reference),
     }
 }

@@ -128,7 +128,9 @@ impl Member {
         let mut learned = Ok(());
         self.steward.poll(|event| match event {
             Event::Tick(record) if traced => self.trace.control.push(record.into()),
-            Event::Sample(sample) => learned = fleet.as_mut().map_or(Ok(()), |fleet| fleet.learn(index, sample.clone(), now)),
+            Event::Sample(sample) => {
+                learned = fleet.as_mut().map_or(Ok(()), |fleet| fleet.learn(index, sample.clone(), now))
+            }
             Event::Installed { stamp, .. } => self.trace.swaps.push(stamp),
             _ => {}
         });

@@ -139,7 +139,7 @@ impl Vehicle {
         let name = document.take("name")?.unwrap_or(format!("vehicle-{}", index + 1));
         document.blame(check_name("name", &name))?;
         let link: Option<String> = document.take("link")?;
-        let address = link.as_deref().map(dmrac_proto::plant::link_address).transpose();
+        let address = link.as_deref().map(dmrac_proto::address::VehicleLink::parse).transpose();
         document.blame(address.map_err(|error| error.context("link")))?;
         let table = document.split_off("controller")?;
         let (controller_table, controller) = (table.table.clone(), Configuration::read(table)?);

@@ -1,9 +1,9 @@
 //! The gRPC server.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -46,9 +46,7 @@ impl Settings {
     /// Returns the address to listen on. Errors name a key.
     pub fn check(&self) -> Result<SocketAddr> {
         check::under("learner", self.learner.check())?;
-        let addresses =
-            self.listen.to_socket_addrs().with_context(|| format!("listen: {:?} is not HOST:PORT", self.listen))?;
-        let address = addresses.min_by_key(SocketAddr::is_ipv6).context("listen: it names no address")?;
+        let address = dmrac_proto::address::socket(&self.listen).context("listen")?;
         ensure!(
             address.ip().is_loopback(),
             "listen: {address} is not a loopback address. The service has no authentication, and whoever reaches it \
@@ -94,8 +92,8 @@ impl Server {
         Ok(self.listener.local_addr()?)
     }
 
-    /// Serves until `stop` is set.
-    pub fn run(self, stop: &AtomicBool) -> Result<()> {
+    /// Serves until `stop` says so.
+    pub fn run(self, stop: impl Fn() -> bool) -> Result<()> {
         tokio::runtime::Runtime::new()?.block_on(async {
             let incoming =
                 TcpIncoming::from(tokio::net::TcpListener::from_std(self.listener)?).with_nodelay(Some(true));
@@ -105,7 +103,7 @@ impl Server {
                 .initial_connection_window_size(CONNECTION_WINDOW)
                 .serve_with_incoming(LearningServer::new(Service(Arc::new(self.state))), incoming);
             let stopped = async {
-                while !stop.load(Ordering::Relaxed) {
+                while !stop() {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
             };

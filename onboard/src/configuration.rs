@@ -20,12 +20,14 @@ impl Configuration {
     pub fn read(mut document: Document) -> Result<Self> {
         let table = document.split_off("onboard")?;
         let onboard: Settings = table.read()?;
-        table.blame(onboard.check())?;
+        if let Some(file) = document.text("trajectory.waypoints") {
+            let rows = crate::waypoints::read(file.as_ref()).context("trajectory.waypoints");
+            document.put("trajectory.waypoints", document.blame(rows)?);
+        }
         let control: Config = document.read()?;
-        document.blame(control.check())?;
-        let fitting = |path| {
-            let path = document.folder.join(path);
-            let model = model_file::read(&path)?;
+        document.blame(control.check().and_then(|_| onboard.check(&control)))?;
+        let fitting = |path: &std::path::PathBuf| {
+            let model = model_file::read(path)?;
             Controller::new(&control, Some(&model)).with_context(|| path.display().to_string())?;
             anyhow::Ok(model)
         };

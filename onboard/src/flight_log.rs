@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use dmrac_control::signal::Outputs;
+use dmrac_control::supervisor::{Phase, Rung};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
@@ -14,6 +15,8 @@ use crate::Record;
 pub struct Line {
     /// The plant's time.
     pub t: f64,
+    pub phase: Phase,
+    pub rung: Rung,
     pub model: Option<u64>,
     pub estimate: Outputs,
     pub command: Outputs,
@@ -23,6 +26,8 @@ impl From<&Record> for Line {
     fn from(record: &Record) -> Self {
         Self {
             t: record.stamp,
+            phase: record.status.phase,
+            rung: record.status.rung,
             model: record.model,
             estimate: record.observation.estimate.clone(),
             command: record.command.clone(),

@@ -3,16 +3,24 @@
 //! A [`Pilot`] runs the tick, and a [`Steward`] does everything that the tick must not. They share only wait-free
 //! rings. The [`daemon`] gives each a thread; a lock-step simulation calls both in turn.
 
+mod cockpit;
 mod configuration;
 pub mod daemon;
+mod feed;
 pub mod flight_log;
+mod ground;
 mod link;
+pub mod operator;
 mod pilot;
+pub mod probe;
 mod realtime;
 mod settings;
+mod source_clock;
 mod steward;
 mod uplink;
+pub mod waypoints;
 
+pub use cockpit::{Cockpit, Intercom};
 pub use configuration::Configuration;
 pub use pilot::{Pilot, Record, crew};
 pub use settings::Settings;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use dmrac_control::signal::{Observation, Outputs};
-use dmrac_control::{Adaptive, Command, Config, Controller, Dropped, Input, Model};
+use dmrac_control::{Adaptive, Command, Config, Controller, Dropped, Input, Model, Output};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use crate::Steward;
@@ -17,12 +17,13 @@ pub struct Record {
     pub observation: Observation,
     pub command: Outputs,
     pub model: Option<u64>,
+    pub status: dmrac_control::supervisor::Status,
     /// How many records before this one were lost.
     pub lost: u64,
 }
 
 pub struct Pilot {
-    controller: Controller,
+    pub controller: Controller,
     records: Producer<Record>,
     lost: u64,
     fitted: Consumer<Box<Adaptive>>,
@@ -48,11 +49,10 @@ impl Pilot {
             self.retired.push(old).ok();
         }
         self.controller.swap(|| self.fitted.pop().ok());
-        let output = self.controller.tick(stamp, input)?;
-        let observation = output.observation.clone();
-        let record =
-            Record { stamp, observation, command: output.command.values(), model: output.model, lost: self.lost };
+        let Output { command, observation, model } = self.controller.tick(stamp, input)?;
+        let (observation, status) = (observation.clone(), self.controller.status());
+        let record = Record { stamp, observation, command: command.values(), model, status, lost: self.lost };
         self.lost = if self.records.push(record).is_ok() { 0 } else { self.lost + 1 };
-        Ok(output.command)
+        Ok(command)
     }
 }

@@ -1,12 +1,11 @@
 //! The `[onboard]` table of a controller's configuration: how the daemon is connected.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmrac_control::Config;
+use dmrac_proto::address::{DEFAULT_LINK, Feed, VehicleLink};
 use dmrac_proto::convert::check_name;
-use dmrac_proto::plant;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -14,6 +13,9 @@ use serde::Deserialize;
 pub struct Settings {
     pub name: String,
     pub link: String,
+    /// A motion-capture feed, which outranks the link's own position and attitude.
+    pub pose: Option<String>,
+    pub mavlink: Option<crate::link::mavlink::Settings>,
     /// The training service. Without one, the vehicle adapts on the features that it has.
     pub offboard: Option<String>,
     pub fleet: Option<String>,
@@ -23,17 +25,43 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { name: "vehicle".into(), link: plant::DEFAULT_LINK.into(), offboard: None, fleet: None, model: None }
+        Self {
+            name: "vehicle".into(),
+            link: DEFAULT_LINK.into(),
+            pose: None,
+            mavlink: None,
+            offboard: None,
+            fleet: None,
+            model: None,
+        }
     }
 }
 
 impl Settings {
-    /// Returns the address to listen on. Errors name a key inside the table.
-    pub fn check(&self) -> Result<SocketAddr> {
-        check_name("name", &self.name)?;
-        self.fleet.iter().try_for_each(|fleet| check_name("fleet", fleet))?;
-        self.offboard.iter().try_for_each(|url| crate::uplink::endpoint(url).context("offboard").map(drop))?;
-        plant::link_address(&self.link).context("link")
+    /// Errors begin with the whole key.
+    pub fn check(&self, control: &Config) -> Result<()> {
+        check_name("onboard.name", &self.name)?;
+        self.fleet.iter().try_for_each(|fleet| check_name("onboard.fleet", fleet))?;
+        self.offboard.iter().try_for_each(|url| crate::uplink::endpoint(url).context("onboard.offboard").map(drop))?;
+        if let Some(url) = &self.pose {
+            ensure!(
+                !Feed::parse(url).context("onboard.pose")?.object.is_empty(),
+                "onboard.pose: {url:?} names no object"
+            );
+            ensure!(control.multirotor.is_some(), "onboard.pose: only a multirotor has a pose");
+        }
+        if let VehicleLink::Mavlink(_) = VehicleLink::parse(&self.link).context("onboard.link")? {
+            let mavlink = self
+                .mavlink
+                .as_ref()
+                .context("onboard.mavlink.throttle.hover: missing, and needed to turn newtons into throttle")?;
+            ensure!(
+                self.pose.is_some() || !mavlink.forward_pose,
+                "onboard.mavlink.forward_pose: there is no onboard.pose to forward"
+            );
+            mavlink.check(control)?;
+        }
+        Ok(())
     }
 
     /// Unless told otherwise, vehicles of one kind that fly one law learn together.

@@ -54,11 +54,6 @@ impl Uplink {
     pub fn take_model(&mut self) -> Option<Bytes> {
         self.models.has_changed().ok().filter(|changed| *changed).and_then(|_| self.models.borrow_and_update().clone())
     }
-
-    /// Lets [`Self::take_model`] return the newest model again.
-    pub fn repeat_model(&mut self) {
-        self.models.mark_changed();
-    }
 }
 
 struct Client {

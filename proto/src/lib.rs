@@ -1,8 +1,12 @@
 //! What dmrac's processes say to each other, and the model file. Whatever is decoded here has been checked.
 
+pub mod address;
+pub mod autopilot;
 pub mod convert;
 pub mod model_file;
 pub mod plant;
+pub mod vicon;
+pub mod vrpn;
 
 use std::time::Duration;
 

@@ -13,6 +13,8 @@ const MAX_BYTES: u64 = 1 << 20;
 /// The most files and presets that one document may draw on, in a chain.
 const MAX_DEPTH: usize = 8;
 const FLAGS: &str = "the command line";
+/// The keys whose strings are paths.
+const PATHS: [&str; 3] = ["model", "data", "waypoints"];
 /// The tables of a scenario that can name a file or preset of another kind.
 const PARTS: [(&str, Kind); 2] = [("controller", Kind::Controller), ("quadrotor", Kind::Quadrotor)];
 
@@ -21,7 +23,7 @@ pub struct Document {
     /// The preset's name, or the file's without its ending.
     pub name: String,
     /// The folder that relative paths in it start from.
-    pub folder: PathBuf,
+    folder: PathBuf,
     pub table: Table,
     /// The file or preset, and then the other files that it draws on.
     origins: Vec<String>,
@@ -100,8 +102,24 @@ impl Document {
             merged.remove(key);
             table.insert(key.into(), self.resolve(part, based, depth).context(key)?.into());
         }
+        self.anchor_paths(&mut table)?;
         merge(&mut merged, table);
         Ok(merged)
+    }
+
+    /// Makes the paths in `table` absolute, so that they still hold in a file that is based on this one.
+    fn anchor_paths(&self, table: &mut Table) -> Result<()> {
+        for (key, value) in table {
+            match value {
+                Value::String(path) if PATHS.contains(&key.as_str()) => {
+                    *path =
+                        std::path::absolute(self.folder.join(&*path)).context(key.clone())?.to_string_lossy().into();
+                }
+                Value::Table(inner) => self.anchor_paths(inner)?,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// This scenario with `changes`, the entry of a list such as `vehicles[2]`, laid over it.
@@ -118,13 +136,25 @@ impl Document {
         Ok(changed)
     }
 
-    /// Sets the value at a dotted `key`, as a flag of the command line does.
-    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+    /// The string at a dotted `key`, if there is one.
+    pub fn text(&self, key: &str) -> Option<String> {
+        let mut keys = key.split('.');
+        let first = self.table.get(keys.next()?)?;
+        keys.try_fold(first, |value, key| value.get(key))?.as_str().map(String::from)
+    }
+
+    /// Sets the value at a dotted `key`.
+    pub fn put(&mut self, key: &str, value: impl Into<Value>) {
         let nested =
             key.rsplit('.').fold(value.into(), |inner, key| Table::from_iter([(key.trim().into(), inner)]).into());
         if let Value::Table(changes) = nested {
             merge(&mut self.table, changes);
         }
+    }
+
+    /// The same, for a flag of the command line.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.put(key, value);
         if !self.origins.iter().any(|origin| origin == FLAGS) {
             self.origins.push(FLAGS.into());
         }

@@ -39,6 +39,10 @@ pub(crate) trait Plant: Send {
     /// The distance from the reference.
     fn error(&self, t: f64) -> f64;
 
+    fn is_landed(&self) -> bool {
+        false
+    }
+
     fn is_wrecked(&self) -> bool {
         false
     }

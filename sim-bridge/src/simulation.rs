@@ -74,6 +74,10 @@ impl Simulation {
         1.0 / self.rate
     }
 
+    pub fn is_landed(&self) -> bool {
+        self.plant.is_landed()
+    }
+
     pub fn is_over(&self) -> bool {
         self.tick >= self.ticks
     }

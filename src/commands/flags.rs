@@ -1,19 +1,11 @@
 //! Flags that several commands share. Each sets a key of the file, so that one check covers both.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use dmrac_control::Law;
 use dmrac_settings::Document;
 
 pub fn law(name: &str) -> Result<String> {
     Law::named(name).map(|law| law.name.into())
-}
-
-/// A path of the command line, made independent of the file's folder.
-pub fn absolute(path: &Path) -> Result<String> {
-    let absolute = std::path::absolute(path)?;
-    Ok(absolute.to_str().with_context(|| format!("{} is not UTF-8", path.display()))?.into())
 }
 
 #[derive(clap::Args)]
@@ -36,7 +28,7 @@ pub struct ControllerFlags {
     law: Option<String>,
     /// A model to start with
     #[arg(long, value_name = "FILE")]
-    model: Option<PathBuf>,
+    model: Option<String>,
     /// Switch off training, or all adaptation
     #[arg(long, value_parser = ["training", "all"])]
     freeze: Option<String>,
@@ -45,8 +37,7 @@ pub struct ControllerFlags {
 impl ControllerFlags {
     /// The controller's keys begin with `prefix`.
     pub fn apply(&self, document: &mut Document, prefix: &str) -> Result<()> {
-        let model = self.model.as_deref().map(absolute).transpose()?;
-        for (key, value) in [("law", &self.law), ("onboard.model", &model), ("adaptation.freeze", &self.freeze)] {
+        for (key, value) in [("law", &self.law), ("onboard.model", &self.model), ("adaptation.freeze", &self.freeze)] {
             value.iter().for_each(|value| document.set(&format!("{prefix}{key}"), value.as_str()));
         }
         Ok(())
@@ -63,6 +54,7 @@ impl std::str::FromStr for Seeds {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        use anyhow::Context;
         const MOST: usize = 10_000;
         let number = |text: &str| text.trim().parse::<u64>().with_context(|| format!("{text:?} is not a seed"));
         let mut seeds = Vec::new();

@@ -5,6 +5,8 @@ mod flags;
 mod init;
 mod laws;
 mod onboard;
+mod order;
+mod probe;
 
 #[cfg(feature = "ground")]
 mod bench;
@@ -34,6 +36,10 @@ pub enum Command {
     Demo(demo::Arguments),
     /// Run the control daemon
     Onboard(onboard::Arguments),
+    /// Command a running daemon: take off, fly the mission, hold, land, or change law
+    Order(order::Arguments),
+    /// Show what a feed or link delivers, with the propellers off
+    Probe(probe::Arguments),
     /// Run the training service
     #[cfg(feature = "ground")]
     Offboard(offboard::Arguments),
@@ -81,6 +87,8 @@ pub fn run(command: Option<Command>, output: Output) -> Result<()> {
         Some(Command::Tune(arguments)) => tune::run(arguments, output),
         #[cfg(feature = "ground")]
         Some(Command::Bench) => bench::run(output),
+        Some(Command::Order(arguments)) => order::run(arguments, output),
+        Some(Command::Probe(arguments)) => probe::run(arguments, output),
         Some(Command::Init(arguments)) => init::run(arguments, output),
         Some(Command::Check(arguments)) => check::run(arguments, output),
         Some(Command::Laws(arguments)) => laws::run(arguments, output),

@@ -1,11 +1,9 @@
-use std::path::PathBuf;
-
 use anyhow::Result;
 use dmrac_offboard::{Server, Settings};
 use dmrac_settings::{Document, Kind};
 use serde_json::json;
 
-use super::flags::{Assignments, absolute};
+use super::flags::Assignments;
 use crate::output::Output;
 use crate::shutdown::Shutdown;
 
@@ -22,7 +20,7 @@ pub struct Arguments {
     listen: Option<String>,
     /// Keep published models in this folder, and start from them [default: dmrac-data]
     #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
+    data: Option<String>,
     #[command(flatten)]
     assignments: Assignments,
     #[command(flatten)]
@@ -30,14 +28,13 @@ pub struct Arguments {
 }
 
 pub fn read(document: &Document) -> Result<Settings> {
-    let mut settings: Settings = document.read()?;
-    settings.data = document.folder.join(settings.data);
+    let settings: Settings = document.read()?;
     document.blame(settings.check()).map(|_| settings)
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut document = Document::load(Kind::Service, &arguments.config)?;
-    for (key, value) in [("listen", arguments.listen), ("data", arguments.data.as_deref().map(absolute).transpose()?)] {
+    for (key, value) in [("listen", arguments.listen), ("data", arguments.data)] {
         value.into_iter().for_each(|value| document.set(key, value));
     }
     arguments.assignments.apply(&mut document)?;
@@ -49,5 +46,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let url = format!("http://{}", server.address()?);
     tracing::info!(data, "listening on {url}");
     output.object(&json!({"listening": url}))?;
-    server.run(&stop)
+    sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).ok();
+    let watchdog = || sd_notify::notify(false, &[sd_notify::NotifyState::Watchdog]).ok();
+    server.run(|| {
+        watchdog();
+        stop.is_asked()
+    })
 }

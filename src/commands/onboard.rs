@@ -17,9 +17,10 @@ use crate::shutdown::Shutdown;
 pub struct Arguments {
     /// A controller's file or preset
     config: String,
-    /// Where to listen for states [default: udp://127.0.0.1:14600]
-    #[arg(long, value_name = "URL")]
-    link: Option<String>,
+    /// The vehicle, as udp://ADDR or mavlink://ADDR [default: udp://127.0.0.1:14600]. A second one gives its poses,
+    /// as vicon://ADDR/OBJECT or vrpn://ADDR/OBJECT
+    #[arg(long, visible_alias = "pose", value_name = "URL")]
+    link: Vec<String>,
     /// The training service; without one the vehicle adapts on the features that it has
     #[arg(long, value_name = "URL")]
     offboard: Option<String>,
@@ -39,8 +40,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut document = Document::load(Kind::Controller, &arguments.config)?;
-    for (key, value) in [("link", arguments.link), ("offboard", arguments.offboard), ("name", arguments.name)] {
+    for (key, value) in [("offboard", arguments.offboard), ("name", arguments.name)] {
         value.into_iter().for_each(|value| document.set(&format!("onboard.{key}"), value));
+    }
+    for url in arguments.link {
+        document.set(if dmrac_proto::address::Feed::is_url(&url) { "onboard.pose" } else { "onboard.link" }, url);
     }
     arguments.controller.apply(&mut document, "")?;
     arguments.assignments.apply(&mut document)?;
@@ -49,10 +53,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 
     let stop = arguments.shutdown.flag()?;
     let daemon = Daemon::bind(configuration, arguments.log.as_deref())?;
-    let link = format!("udp://{}", daemon.address()?);
+    let link = daemon.url();
     tracing::info!(law, "listening on {link}");
     output.object(&json!({"listening": link}))?;
-    let summary = daemon.run(&stop)?;
+    let summary = daemon.run(&stop.0)?;
     tracing::info!(ticks = summary.ticks, models = summary.models_installed, dropped = ?summary.dropped, "stopped");
     output.object(&summary)
 }

@@ -1,15 +1,16 @@
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
-use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use dmrac_control::check;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use dmrac_control::{GRAVITY, check};
 use dmrac_lab::scenario::Vehicle;
 use dmrac_lab::{Scenario, Trace};
-use dmrac_proto::plant::{DEFAULT_LINK, link_address};
+use dmrac_onboard::Configuration;
+use dmrac_proto::address::{self, Transport, VehicleLink};
+use dmrac_proto::autopilot::Firmware;
 use dmrac_sim_bridge::Simulation;
 use dmrac_sim_bridge::score::{Score, Truth};
-use dmrac_sim_bridge::server::{self, Pace};
+use dmrac_sim_bridge::server::{self, Autopilot, Capture, Datagrams, Face, Pace};
 use serde::{Deserialize, Serialize};
 
 use super::flags::{Assignments, set_seconds};
@@ -21,9 +22,19 @@ use crate::shutdown::Shutdown;
 pub struct Arguments {
     /// A scenario's file or preset
     scenario: String,
-    /// Where each vehicle's daemon listens, in their order [default: udp://127.0.0.1:14600, 14601, ...]
+    /// Where each vehicle's daemon listens, in their order: udp://ADDR or mavlink://ADDR [default: its controller's
+    /// link, with the UDP port counted up for each vehicle]
     #[arg(long, value_name = "URL")]
     link: Vec<String>,
+    /// Which autopilot a mavlink:// link finds
+    #[arg(long, value_parser = ["px4", "arducopter"], default_value = "px4")]
+    autopilot: String,
+    /// Also send every vehicle's pose there, as a Vicon stream
+    #[arg(long, value_name = "ADDR", value_parser = address::socket)]
+    vicon: Option<SocketAddr>,
+    /// Also serve every vehicle's pose there, by VRPN
+    #[arg(long, value_name = "ADDR", value_parser = address::socket)]
+    vrpn: Option<SocketAddr>,
     /// Wait for each command and run as fast as they come, not in real time
     #[arg(long)]
     lock_step: bool,
@@ -62,20 +73,41 @@ pub enum Line {
     },
 }
 
-fn addresses(scenario: &Scenario, links: &[String]) -> Result<Vec<SocketAddr>> {
+fn links(scenario: &Scenario, urls: &[String]) -> Result<Vec<VehicleLink>> {
     let count = scenario.vehicles.len();
-    ensure!(links.is_empty() || links.len() == count, "--link: give one for each of the {count} vehicle(s)");
-    let first = link_address(DEFAULT_LINK)?;
-    let address = |(index, vehicle): (usize, &Vehicle)| match links.get(index).or(vehicle.link.as_ref()) {
-        Some(link) => link_address(link),
-        None => Ok(SocketAddr::new(first.ip(), first.port() + index as u16)),
+    ensure!(urls.is_empty() || urls.len() == count, "--link: give one for each of the {count} vehicle(s)");
+    let link = |(index, vehicle): (usize, &Vehicle)| match urls.get(index).or(vehicle.link.as_ref()) {
+        Some(url) => VehicleLink::parse(url),
+        None => Ok(match VehicleLink::parse(&vehicle.controller.onboard.link)? {
+            VehicleLink::Plant(first) => {
+                VehicleLink::Plant(SocketAddr::new(first.ip(), first.port().saturating_add(index as u16)))
+            }
+            other => other,
+        }),
     };
-    let addresses: Vec<SocketAddr> = scenario.vehicles.iter().enumerate().map(address).collect::<Result<_>>()?;
-    ensure!(
-        dmrac_lab::compare::distinct(addresses.iter()).len() == count,
-        "link: each vehicle needs a daemon of its own"
-    );
-    Ok(addresses)
+    let links: Vec<VehicleLink> = scenario.vehicles.iter().enumerate().map(link).collect::<Result<_>>()?;
+    ensure!(dmrac_lab::compare::distinct(links.iter()).len() == count, "link: each vehicle needs a daemon of its own");
+    Ok(links)
+}
+
+/// A daemon that listens on every address is found on loopback.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { (std::net::Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
+}
+
+fn face(vehicle: &Vehicle, link: VehicleLink, firmware: Firmware, simulation: &Simulation) -> Result<Box<dyn Face>> {
+    let Configuration { control, onboard, .. } = &vehicle.controller;
+    Ok(match (link, &onboard.mavlink, &control.multirotor) {
+        (VehicleLink::Plant(address), ..) => Box::new(Datagrams::to(reachable(address))?),
+        (VehicleLink::Mavlink(Transport::UdpListen(address)), Some(mavlink), Some(airframe))
+            if simulation.is_landed() =>
+        {
+            Box::new(Autopilot::to(reachable(address), firmware, mavlink.throttle, airframe.mass * GRAVITY)?)
+        }
+        _ => bail!(
+            "an autopilot needs a link mavlink://HOST:PORT, a controller with [onboard.mavlink], and a start on the ground"
+        ),
+    })
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
@@ -83,33 +115,43 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         set_seconds(document, arguments.seconds);
         arguments.assignments.apply(document)
     })?;
-    let addresses = addresses(&scenario, &arguments.link)?;
+    let links = links(&scenario, &arguments.link)?;
     let pace = match arguments.speed {
         Some(speed) => check::within("--speed", speed, 0.01, 1e6).map(|()| Pace::LockStep { speed })?,
         None if arguments.lock_step => Pace::LockStep { speed: f64::INFINITY },
         None => Pace::RealTime,
     };
+    let timed = arguments.vicon.or(arguments.vrpn).is_some()
+        || links.iter().any(|link| matches!(link, VehicleLink::Mavlink(_)));
+    ensure!(!timed || matches!(pace, Pace::RealTime), "Vicon, VRPN and MAVLink run only in real time");
+    let names = scenario.vehicles.iter().map(|vehicle| vehicle.name.clone()).collect();
+    let capture = Capture::new(names, arguments.vicon.map(reachable), arguments.vrpn)?;
+    let firmware = if arguments.autopilot == "px4" { Firmware::Px4 } else { Firmware::ArduCopter };
     let stop = arguments.shutdown.flag()?;
 
-    let fly = |vehicle: &Vehicle, mut simulation: Simulation, address: SocketAddr| -> Result<()> {
-        tracing::info!(vehicle = vehicle.name, "flying for {} s with udp://{address}", vehicle.setup.seconds);
+    let fly = |index: usize, mut simulation: Simulation, link: VehicleLink| -> Result<()> {
+        let vehicle = &scenario.vehicles[index];
+        tracing::info!(vehicle = vehicle.name, ?link, "flying for {} s", vehicle.setup.seconds);
+        let mut face = face(vehicle, link, firmware, &simulation)?;
         let (stride, mut next_row) = (Trace::stride(vehicle.setup.seconds, simulation.period()) as f64, 0.0);
-        let late_commands = server::fly(&mut simulation, address, pace, |simulation| {
+        let publish = |t: f64, input: &_| capture.publish(index, (t * vehicle.setup.rate).round() as u32, t, input);
+        let late_commands = server::fly(&mut simulation, face.as_mut(), pace, publish, |simulation| {
             if arguments.truth && simulation.time() >= next_row {
                 next_row = simulation.time() + (stride - 0.5) * simulation.period();
                 output.object(&Line::Truth { vehicle: vehicle.name.clone(), truth: simulation.truth() }).ok();
             }
-            if stop.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if stop.is_asked() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         ensure!(simulation.is_over(), "interrupted at {:.1} s", simulation.time());
         let score = simulation.score();
-        let ending = if score.crashed { format!("crashed at {:.1} s", simulation.time()) } else { "no crash".into() };
-        output.text(format!(
-            "{}: RMS error {:.4} {}, {ending}, {late_commands} late command(s)",
-            vehicle.name,
-            score.rms_error,
-            vehicle.unit()
-        ))?;
+        let ending = match (score.crashed, simulation.is_landed()) {
+            (true, _) => format!("crashed at {:.1} s", simulation.time()),
+            (false, landed) => if landed { "landed" } else { "no crash" }.into(),
+        };
+        // The simulator knows the reference only while the supervisor flies nothing but the mission.
+        let error =
+            if timed { String::new() } else { format!("RMS error {:.4} {}, ", score.rms_error, vehicle.unit()) };
+        output.text(format!("{}: {error}{ending}, {late_commands} late command(s)", vehicle.name))?;
         output.object(&Line::Score {
             scenario: scenario.name.clone(),
             vehicle: vehicle.name.clone(),
@@ -119,12 +161,11 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         })
     };
     std::thread::scope(|scope| {
-        let flights = scenario.vehicles.iter().zip(scenario.simulations(arguments.seed)).zip(addresses);
-        let threads: Vec<_> = flights
-            .map(|((vehicle, simulation), address)| {
-                scope.spawn(move || fly(vehicle, simulation?, address).with_context(|| vehicle.name.clone()))
-            })
-            .collect();
+        let (fly, vehicles) = (&fly, &scenario.vehicles);
+        let start = |(index, (simulation, link)): (usize, (Result<Simulation>, _))| {
+            scope.spawn(move || fly(index, simulation?, link).with_context(|| vehicles[index].name.clone()))
+        };
+        let threads: Vec<_> = scenario.simulations(arguments.seed).zip(links).enumerate().map(start).collect();
         threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a simulation failed"))?)
     })
 }

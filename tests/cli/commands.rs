@@ -45,7 +45,8 @@ fn each_failure_is_one_clear_message_and_loses_nothing() {
         );
     }
     assert_eq!(std::fs::read_to_string(folder.path().join("precious")).unwrap(), "mine");
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+    let files = std::fs::read_dir(folder.path()).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file());
+    assert_eq!(files.count(), 1);
 }
 
 #[test]

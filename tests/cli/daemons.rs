@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dmrac_lab::Scenario;
 use dmrac_onboard::flight_log;
-use dmrac_sim_bridge::server::{self, Pace};
+use dmrac_sim_bridge::server::{self, Datagrams, Pace};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -93,24 +93,30 @@ fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
     // Fly until a model is in use, kill the service, fly 20 s, start it again, and fly until a newer model is in use.
     let (mut service, mut killed_at, mut stale) = (Some(first), None, None);
     let (mut next_look, mut worst) = (1.0, 0.0_f64);
-    let address = daemon.address().parse().unwrap();
-    server::fly(&mut simulation, address, Pace::LockStep { speed: 20.0 }, |simulation| {
-        let t = simulation.time();
-        worst = worst.max(simulation.truth().error());
-        if t < next_look {
-            return ControlFlow::Continue(());
-        }
-        next_look += 1.0;
-        match (killed_at, model_in_use(&log)) {
-            (None, Some(_)) => (service, killed_at) = (None, Some(t)),
-            (Some(killed), model) if service.is_none() && t >= killed + 20.0 => {
-                (service, stale) = (Some(Daemon::start(folder.path(), &restart)), model);
+    let mut face = Datagrams::to(daemon.address().parse().unwrap()).unwrap();
+    server::fly(
+        &mut simulation,
+        &mut face,
+        Pace::LockStep { speed: 20.0 },
+        |_, _| {},
+        |simulation| {
+            let t = simulation.time();
+            worst = worst.max(simulation.truth().error());
+            if t < next_look {
+                return ControlFlow::Continue(());
             }
-            (_, model) if stale.is_some() && model > stale => return ControlFlow::Break(()),
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    })
+            next_look += 1.0;
+            match (killed_at, model_in_use(&log)) {
+                (None, Some(_)) => (service, killed_at) = (None, Some(t)),
+                (Some(killed), model) if service.is_none() && t >= killed + 20.0 => {
+                    (service, stale) = (Some(Daemon::start(folder.path(), &restart)), model);
+                }
+                (_, model) if stale.is_some() && model > stale => return ControlFlow::Break(()),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        },
+    )
     .unwrap();
     assert!(!simulation.is_over() && worst < 0.1, "killed at {killed_at:?}, worst error {worst}");
     assert_eq!(daemon.stop()["ticks"], (simulation.time() * 100.0).round() as u64);

@@ -4,6 +4,7 @@
 mod commands;
 mod daemons;
 mod demo;
+mod vehicle;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -17,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 fn dmrac(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dmrac"));
-    command.current_dir(folder).args(arguments.split_whitespace());
+    command.current_dir(folder).env("XDG_RUNTIME_DIR", folder).args(arguments.split_whitespace());
     command
 }
 

@@ -68,6 +68,10 @@ impl OuterLayer for Concurrent {
         project_columns(&mut self.gradient.weights, self.gradient.bound);
     }
 
+    fn start_from(&mut self, estimate: &[f64]) {
+        self.gradient.start_from(estimate);
+    }
+
     fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
         self.gradient.predict(phi, out);
     }

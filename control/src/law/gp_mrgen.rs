@@ -143,6 +143,10 @@ impl OuterLayer for Process {
         project_columns(&mut self.alpha, self.generator.bound / self.tolerance.min(1.0));
     }
 
+    fn start_from(&mut self, estimate: &[f64]) {
+        self.generator.start_from(estimate);
+    }
+
     fn predict(&self, z: &DVector<f64>, out: &mut [f64]) {
         out.fill(0.0);
         for slot in 0..self.filled {

@@ -81,6 +81,12 @@ impl OuterLayer for Gradient {
         weigh(&self.weights, phi, out);
     }
 
+    fn start_from(&mut self, estimate: &[f64]) {
+        self.weights.fill(0.0);
+        self.weights.row_mut(0).copy_from_slice(estimate);
+        project_columns(&mut self.weights, self.bound);
+    }
+
     fn set_weights(&mut self, weights: DMatrixView<f64>) {
         self.weights.copy_from(&weights);
         project_columns(&mut self.weights, self.bound);

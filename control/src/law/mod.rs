@@ -101,6 +101,9 @@ pub trait OuterLayer: Send {
         0.0
     }
 
+    /// Takes over from another estimate, if the layer would otherwise be slow to find it.
+    fn start_from(&mut self, _estimate: &[f64]) {}
+
     /// Starts from these weights: one row for each entry of `φ`, one column for each output.
     fn set_weights(&mut self, _weights: DMatrixView<f64>) {}
 }

@@ -8,9 +8,10 @@ use anyhow::{Result, bail};
 
 use crate::adaptive::Channel;
 use crate::clock::Instant;
+use crate::delay::DelayLine;
 use crate::gains::Gains;
-use crate::handover::Estimator;
-use crate::signal::Observation;
+use crate::ladder::Estimator;
+use crate::signal::{Observation, States};
 use crate::spec::InputSpec;
 use crate::{Command, Config, Dropped, Input, Law};
 
@@ -23,6 +24,27 @@ pub(crate) trait Vehicle: Send {
 
     /// Fills in `seen`, shows it to the estimator, and returns the command. `input` has been admitted.
     fn step(&mut self, now: Instant, input: &Input, estimator: &mut Estimator, seen: &mut Observation) -> Command;
+
+    /// The commands that it believes were sent.
+    fn sent(&mut self) -> &mut DelayLine;
+
+    fn briefing(&self) -> Briefing;
+
+    /// Goes on with the flight of another vehicle of the same configuration.
+    fn take_over(&mut self, briefing: Briefing);
+
+    /// Only a multirotor has phases of flight.
+    fn pilotage(&mut self) -> Option<&mut multirotor::Pilotage> {
+        None
+    }
+}
+
+/// What outlasts a change of law.
+#[expect(clippy::large_enum_variant, reason = "it is made in the tick, which cannot allocate")]
+pub(crate) enum Briefing {
+    Multirotor(multirotor::Pilotage),
+    /// The reference model's state.
+    Linear(States),
 }
 
 /// What a law needs to know of a vehicle.

@@ -9,7 +9,7 @@ use dmrac_control::law::LAWS;
 use dmrac_onboard::{Event, crew};
 use dmrac_proto::{model_file, plant};
 
-use crate::{SHORT, flight, scenario};
+use crate::{flight, scenario};
 
 thread_local! {
     static CALLS: Cell<u64> = const { Cell::new(0) };
@@ -49,6 +49,27 @@ fn spoiled(input: &Input, value: f64) -> Input {
 }
 
 #[test]
+fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
+    let mut rig = crate::supervisor::Rig::of(&scenario("arena", &[]), Some(crate::supervisor::harmful_model(5.0)), 0);
+    let (relief, _steward) =
+        crew(&scenario("arena", &["controller.law=indi"]).vehicles[0].controller.control, None).unwrap();
+    let (mut relief, mut phases) = (Some(relief), Vec::new());
+    for tick in 0..1600 {
+        let Some((stamp, Input::Multirotor(mut state))) = rig.simulation.measure() else { unreachable!() };
+        state.situation.age = if (900..930).contains(&tick) { 0.2 } else { 0.0 };
+        let calls =
+            calls_in(|| rig.simulation.command(&rig.cockpit.tick(stamp, &Input::Multirotor(state)).unwrap()).unwrap());
+        assert_eq!(calls, 0, "at tick {tick}");
+        rig.simulation.advance();
+        relief.take_if(|_| tick == 600).into_iter().for_each(|pilot| rig.intercom.relieve(pilot));
+        assert!(tick != 1000 || rig.intercom.order(dmrac_control::supervisor::Order::Land));
+        phases.push(rig.status().phase);
+    }
+    phases.dedup();
+    assert_eq!(phases.len(), 7, "{phases:?}");
+}
+
+#[test]
 fn the_counter_sees_an_allocation() {
     assert_eq!(calls_in(|| drop(std::hint::black_box(vec![1]))), 2);
 }
@@ -59,7 +80,7 @@ fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
         [("fan", plant::decode_multirotor_state), ("wing-rock", plant::decode_linear_state)];
     for ((name, decode), law) in vehicles.into_iter().flat_map(|vehicle| LAWS.iter().map(move |law| (vehicle, law))) {
         let choice = format!("controller.law={}", law.name);
-        let changes = [SHORT[0], SHORT[1], &choice];
+        let changes = ["seconds=24", &choice];
         let scenario = scenario(name, &changes);
         let mut model = flight(name, &changes).model.map(|file| model_file::decode(&file).unwrap());
         assert_eq!(model.is_some(), law.is_deep(), "{} on {name}", law.name);

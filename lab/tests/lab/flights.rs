@@ -101,9 +101,11 @@ fn a_linear_plant_with_two_inputs_and_a_wrong_model_follows_its_reference() {
         "controller.linear.reference_b=[[0,0],[4,0],[0,2]]",
         "trajectory.sinusoids.waves=[{amplitude=1, frequency=1}, {axis=1, amplitude=1, frequency=0.7}]",
     ];
-    for (law, limit) in [("predictive", 0.005), ("dmrac", 0.05), ("s-dmrac", 0.05), ("pid", 0.05)] {
+    let rigid = error("wing-rock", &[&changes[..], &["controller.law=pid", "controller.gains.pid.rate=0"]].concat());
+    for (law, limit) in [("predictive", 0.005), ("dmrac", rigid / 1.5), ("s-dmrac", rigid / 1.5), ("pid", rigid / 1.5)]
+    {
         let error = error("wing-rock", &[&changes[..], &[&format!("controller.law={law}")]].concat());
-        assert!(error < limit, "{law}: {error}");
+        assert!(error < limit, "{law}: {error} against {rigid}");
     }
 }
 

@@ -1,9 +1,11 @@
 //! Whole flights in virtual time.
 
 mod allocation;
+mod campaign;
 mod flights;
 mod models;
 mod settings;
+mod supervisor;
 mod tools;
 
 use dmrac_lab::flight::fly;

@@ -9,7 +9,7 @@ use dmrac_sim_bridge::Simulation;
 
 use crate::{SHORT, flight, scenario};
 
-static FAN_MODEL: LazyLock<Vec<u8>> = LazyLock::new(|| flight("fan", &[]).model.unwrap());
+pub static FAN_MODEL: LazyLock<Vec<u8>> = LazyLock::new(|| flight("fan", &[]).model.unwrap());
 
 struct Rig {
     simulation: Simulation,

@@ -2,9 +2,7 @@
 
 mod strict;
 
-use std::net::{SocketAddr, ToSocketAddrs};
-
-use anyhow::{Context, bail};
+use anyhow::bail;
 use dmrac_control::signal::{MAX_OUTPUTS, MAX_STATES, MultirotorInput, Reference, Steering};
 use dmrac_control::{Command, Input};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
@@ -14,17 +12,6 @@ use self::strict::{Keyed, Numbers};
 
 /// The largest datagram that UDP carries.
 pub const MAX_DATAGRAM: usize = 65_536;
-/// Where `dmrac onboard` listens and `dmrac sim-bridge` sends, unless told otherwise.
-pub const DEFAULT_LINK: &str = "udp://127.0.0.1:14600";
-
-/// The address of a link `udp://HOST:PORT`.
-pub fn link_address(link: &str) -> anyhow::Result<SocketAddr> {
-    let address = link.strip_prefix("udp://").with_context(|| format!("{link:?} is not a link like {DEFAULT_LINK}"))?;
-    let found =
-        address.trim_end_matches('/').to_socket_addrs().with_context(|| format!("{link:?} has no usable address"))?;
-    // A name such as localhost often has both, and simulators mostly speak IPv4.
-    found.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{link:?} has no address"))
-}
 
 #[derive(Serialize, Deserialize)]
 struct Attitude {
@@ -96,6 +83,7 @@ pub fn decode_multirotor_state(datagram: &[u8]) -> serde_json::Result<(f64, Inpu
             body_rate,
             battery,
             reference,
+            situation: Default::default(),
         }),
     ))
 }
@@ -110,7 +98,9 @@ pub fn encode_state(t: f64, input: &Input, datagram: &mut Vec<u8>) -> serde_json
     datagram.clear();
     match input.clone() {
         Input::Linear { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Numbers) }),
-        Input::Multirotor(MultirotorInput { position, velocity, q_world_body, body_rate, battery, reference }) => {
+        Input::Multirotor(MultirotorInput {
+            position, velocity, q_world_body, body_rate, battery, reference, ..
+        }) => {
             let reference =
                 reference.map(|Reference { position, derivatives: [velocity, acceleration, jerk, snap], yaw }| {
                     Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })

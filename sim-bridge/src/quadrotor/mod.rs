@@ -171,7 +171,7 @@ impl Plant for Quadrotor {
             Mode::BodyRate => Steering::BodyRate(Vector3::zeros()),
             Mode::Attitude => Steering::Attitude(UnitQuaternion::identity()),
         };
-        Command::Multirotor { thrust: self.nominal_mass * GRAVITY, steering }
+        Command::Multirotor { thrust: if self.is_landed() { 0.0 } else { self.nominal_mass * GRAVITY }, steering }
     }
 
     fn measure(&mut self, t: f64) -> Input {
@@ -188,6 +188,7 @@ impl Plant for Quadrotor {
                 + self.random.vector(self.sensors.body_rate.hypot(self.condition.vibration())),
             battery: self.condition.volts(),
             reference,
+            situation: Default::default(),
         })
     }
 
@@ -212,6 +213,10 @@ impl Plant for Quadrotor {
 
     fn error(&self, t: f64) -> f64 {
         (self.state.position - self.departure.motion(&self.trajectory, t)[0]).norm()
+    }
+
+    fn is_landed(&self) -> bool {
+        self.state.position.z <= 0.0
     }
 
     fn is_wrecked(&self) -> bool {

@@ -3,7 +3,6 @@
 mod child;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
@@ -18,7 +17,7 @@ use super::flags::set_seconds;
 use super::results::{self, Report};
 use super::sim_bridge::Line;
 use crate::output::Output;
-use crate::shutdown::Shutdown;
+use crate::shutdown::{Shutdown, Stop};
 
 /// The presets. Every vehicle of the scenario flies this controller.
 const SCENARIO: &str = "demo";
@@ -102,7 +101,7 @@ impl Squadron {
         mut self,
         scenario: &Scenario,
         folder: &Path,
-        stop: &AtomicBool,
+        stop: &Stop,
         show: impl Fn(usize, &Truth),
     ) -> Result<Vec<Flight>> {
         let index = |name: &str| {
@@ -110,7 +109,7 @@ impl Squadron {
         };
         let mut rows = vec![Vec::new(); scenario.vehicles.len()];
         let mut scores = vec![None; scenario.vehicles.len()];
-        for line in self.bridge.lines.by_ref().take_while(|_| !stop.load(Ordering::Relaxed)) {
+        for line in self.bridge.lines.by_ref().take_while(|_| !stop.is_asked()) {
             match serde_json::from_str(&line?)? {
                 Line::Truth { vehicle, truth } => {
                     show(index(&vehicle)?, &truth);
@@ -183,7 +182,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             .collect::<Result<Vec<_>>>()
     });
     bars.iter().for_each(ProgressBar::finish_and_clear);
-    ensure!(!stop.load(Ordering::Relaxed), "interrupted");
+    ensure!(!stop.is_asked(), "interrupted");
     let flights: Vec<Flight> = flights?.into_iter().flatten().collect();
 
     results::print(&flights, output)?;

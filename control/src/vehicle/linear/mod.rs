@@ -9,18 +9,18 @@ mod command;
 mod flow;
 mod system;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use flow::Flow;
 use nalgebra::{DMatrix, DVector, DVectorView};
 pub use system::{Matrices, System, fastest_rate, plant_matrices};
 
 use self::command::ReferenceCommand;
-use super::{Description, NOMINAL_PERIOD, Pace, Vehicle, chosen, unwound};
+use super::{Briefing, Description, NOMINAL_PERIOD, Pace, Vehicle, chosen, unwound};
 use crate::adaptive::Channel;
 use crate::clock::Instant;
 use crate::delay::{DelayLine, Lag, steps};
 use crate::gains::Gains;
-use crate::handover::Estimator;
+use crate::ladder::Estimator;
 use crate::signal::{Observation, Outputs, zeros};
 use crate::spec::InputSpec;
 use crate::{Command, Config, Dropped, Input, Law, blend, check, lyapunov};
@@ -52,6 +52,7 @@ struct Linear {
     sent: DelayLine,
     now: Model,
     ahead: Model,
+    has_reference: bool,
     x_rm: DVector<f64>,
     x_rm_ahead: DVector<f64>,
     withheld: Outputs,
@@ -65,6 +66,7 @@ pub(super) fn build(
     law: &Law,
     gains: &mut Gains,
 ) -> Result<(Box<dyn Vehicle>, Description)> {
+    ensure!(config.supervisor == Default::default(), "supervisor: only a multirotor has phases of flight");
     let matrices = check::under("linear", system.check())?;
     let (states, inputs) = matrices.b.shape();
     check::under("trajectory", config.trajectory.check(matrices.reference_b.ncols()))?;
@@ -127,6 +129,7 @@ pub(super) fn build(
         sent: DelayLine::new(zeros(inputs)),
         now: model(),
         ahead: model(),
+        has_reference: false,
         x_rm: DVector::zeros(states),
         x_rm_ahead: DVector::zeros(states),
         withheld: zeros(inputs),
@@ -168,11 +171,14 @@ impl Linear {
 
     /// Brings the model and the reference up to the measured state `x`, and describes the interval in `seen`.
     fn observe(&mut self, now: Instant, x: DVectorView<f64>, seen: &mut Observation) {
-        if seen.measured.is_empty() {
+        if !std::mem::replace(&mut self.has_reference, true) {
             self.x_rm.copy_from(&x);
+        }
+        let first = seen.measured.is_empty();
+        if first {
             seen.estimate = zeros(self.rates.len());
         }
-        if now.dt == 0.0 {
+        if first || now.dt == 0.0 {
             self.now.x.copy_from(&x);
         }
         self.start_ahead_from_now();
@@ -190,6 +196,7 @@ impl Linear {
             self.rates.iter().zip(&self.withheld).map(|(error, withheld)| unwound(*error, *withheld)).collect();
         self.rates.gemv(1.0, &self.matrices.b_inverse, &x, 0.0);
         seen.measured = self.rates.iter().copied().collect();
+        seen.dt = if first { 0.0 } else { now.dt };
         std::mem::swap(&mut self.now, &mut self.ahead);
     }
 
@@ -216,6 +223,21 @@ impl Linear {
 }
 
 impl Vehicle for Linear {
+    fn sent(&mut self) -> &mut DelayLine {
+        &mut self.sent
+    }
+
+    fn briefing(&self) -> Briefing {
+        Briefing::Linear(self.x_rm.iter().copied().collect())
+    }
+
+    fn take_over(&mut self, briefing: Briefing) {
+        if let Briefing::Linear(x_rm) = briefing {
+            self.x_rm.copy_from_slice(&x_rm);
+            self.has_reference = true;
+        }
+    }
+
     fn admit(&self, input: &Input) -> Result<(), Dropped> {
         let commands = self.matrices.reference_b.ncols();
         match input {

@@ -43,6 +43,22 @@ impl Body {
     pub fn axis(&self) -> Vector3<f64> {
         self.q_world_body * Vector3::z()
     }
+
+    pub fn heading(&self) -> f64 {
+        heading(self.q_world_body)
+    }
+}
+
+impl crate::signal::MultirotorInput {
+    pub fn heading(&self) -> f64 {
+        heading(UnitQuaternion::new_normalize(self.q_world_body))
+    }
+}
+
+/// The direction of the nose, seen from above.
+fn heading(q_world_body: UnitQuaternion<f64>) -> f64 {
+    let nose = q_world_body * Vector3::x();
+    nose.y.atan2(nose.x)
 }
 
 /// The turn by a rotation vector that is small, as it is within one step: exact to the fourth order.

@@ -10,10 +10,15 @@ use nalgebra::Vector3;
 use super::body::{Body, Twist, UP};
 use super::guidance::Setpoint;
 use super::inputs::Inputs;
-use crate::handover::Estimator;
+use crate::ladder::Estimator;
 
 const DAMPING: f64 = 0.8;
 const STEPS: usize = 2;
+/// No vehicle could follow a force that changes faster than this, in m/s³ and m/s⁴, so a model that says so is wrong.
+const MAX_SLOPE: f64 = 40.0;
+const MAX_CURVATURE: f64 = 300.0;
+/// Nor is the force to be cancelled further than this from the present one, m/s².
+const MAX_STRAY: f64 = 3.0;
 /// The least seconds between the moments. Closer ones would magnify the network's rounding.
 const MIN_SPACING: f64 = 0.02;
 
@@ -45,12 +50,20 @@ pub(super) struct Outlook<'a> {
     /// Seconds from now until the command is felt.
     pub lead: f64,
     pub setpoint: &'a Setpoint,
+    pub fence: Option<crate::supervisor::Fence>,
 }
 
 impl LookAhead {
     /// `dt` is the time since the last call.
-    pub fn forecast(&mut self, outlook: &Outlook, inputs: &Inputs, estimator: &mut Estimator, dt: f64) -> Forecast {
-        let Outlook { body, offset, lead, setpoint } = *outlook;
+    pub fn forecast(
+        &mut self,
+        outlook: &Outlook,
+        present: &Twist,
+        inputs: &Inputs,
+        estimator: &mut Estimator,
+        dt: f64,
+    ) -> Forecast {
+        let Outlook { body, offset, lead, setpoint, .. } = *outlook;
         let spacing = (lead - offset).max(MIN_SPACING);
         let off_path = body.position - setpoint.later(0, offset);
         let off_speed = body.velocity - setpoint.later(1, offset);
@@ -71,9 +84,13 @@ impl LookAhead {
                 }
             }
         }
+        // A model with a wrong gain on the thrust has a fixed point far from anything measured.
+        let stray = self.forces[0] - present.force;
+        let excess = stray - stray.cap_magnitude(MAX_STRAY);
+        self.forces.iter_mut().for_each(|force| *force -= excess);
         let [first, second, third] = self.forces;
-        self.slope = (third - first) / (2.0 * spacing);
-        let curvature = (third - second * 2.0 + first) / (spacing * spacing);
+        self.slope = ((third - first) / (2.0 * spacing)).cap_magnitude(MAX_SLOPE);
+        let curvature = ((third - second * 2.0 + first) / (spacing * spacing)).cap_magnitude(MAX_CURVATURE);
         Forecast { force: [first, self.slope - curvature * spacing, curvature], rotation }
     }
 }

@@ -31,6 +31,8 @@ pub(super) struct Demand {
     /// `B'Pe` of the force and of the rotation.
     pub force_error: Vector3<f64>,
     pub rotation_error: Vector3<f64>,
+    /// Whether the fence changed it.
+    pub fenced: bool,
 }
 
 /// The rotation vector that takes the unit vector `from` to `to`.
@@ -41,7 +43,7 @@ pub(super) fn turn_between(from: Vector3<f64>, to: Vector3<f64>) -> Vector3<f64>
 }
 
 /// The angle about the body's own z axis that would point its nose towards `yaw`.
-pub(super) fn yaw_error(q_world_body: UnitQuaternion<f64>, yaw: f64) -> f64 {
+fn yaw_error(q_world_body: UnitQuaternion<f64>, yaw: f64) -> f64 {
     let (sin, cos) = yaw.sin_cos();
     let left = q_world_body.inverse_transform_vector(&Vector3::new(-sin, cos, 0.0));
     (-left.x).atan2(left.y)
@@ -62,7 +64,7 @@ pub(super) fn demand(
     airframe: &Airframe,
     max_slope: f64,
 ) -> Demand {
-    let Outlook { body, offset, lead, setpoint } = *outlook;
+    let Outlook { body, offset, lead, setpoint, fence } = *outlook;
     let planned = setpoint.later(2, offset) + UP - forecast.force[0];
     let planned_rate = setpoint.later(3, offset) - forecast.force[1];
     let planned_curve = setpoint.later(4, lead) - forecast.force[2];
@@ -74,7 +76,9 @@ pub(super) fn demand(
     let feedback = |part: usize| off_path * gains.position[part] + off_speed * gains.velocity[part];
     let along = limited(planned, airframe, max_slope).normalize();
     let wanted = planned - feedback(0) - along * along.dot(&(feedback(1) - feedback(0)));
-    let vector = limited(wanted, airframe, max_slope);
+    let free_fall = forecast.force[0] - UP;
+    let safe = fence.map_or(wanted, |fence| fence.filter(body.position, body.velocity, wanted + free_fall) - free_fall);
+    let vector = limited(safe, airframe, max_slope);
     let withheld = wanted - vector;
 
     // Turning with the plan helps only while the plan is being flown.
@@ -99,6 +103,7 @@ pub(super) fn demand(
     let early = lead - offset;
     let axis_then = axis + (body.q_world_body * body.body_rate).cross(&axis) * early;
     Demand {
+        fenced: (safe - wanted).norm() > 0.1,
         thrust: (vector + planned_rate * early / (1.0 + withheld.norm())).dot(&axis_then.normalize()),
         rotation: planned_rotation - forecast.rotation
             + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),

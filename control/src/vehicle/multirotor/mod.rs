@@ -1,16 +1,19 @@
 //! The multirotor. Its residual has two channels: a force over mass in the world frame, and an angular acceleration
 //! in the body frame.
 //!
-//! A tick runs the nominal model up to the new state, shows the law the difference, and then asks the geometric
+//! A tick asks the supervisor for the phase of flight, runs the nominal model up to the new state, shows the law the difference, and then asks the geometric
 //! controller for a command. For a law that anticipates, the state is first filtered and run on across the delay.
 
 mod airframe;
 mod body;
+mod fence;
 mod forecast;
 mod geometric;
 mod governor;
 mod guidance;
 mod inputs;
+mod observer;
+mod pilotage;
 mod tuning;
 
 pub use airframe::{Airframe, Mode};
@@ -18,21 +21,25 @@ use anyhow::Result;
 pub use guidance::Departure;
 use nalgebra::{UnitQuaternion, Vector3};
 
-use self::body::{Body, Nominal, Twist, UP, small_turn};
+use self::body::{Body, Nominal, Twist, small_turn};
 use self::forecast::{Forecast, LookAhead, Outlook};
 use self::geometric::Demand;
 use self::governor::Governor;
-use self::guidance::Guidance;
+use self::guidance::Setpoint;
 use self::inputs::Inputs;
+use self::observer::Observer;
+pub(crate) use self::pilotage::Pilotage;
 use self::tuning::Tuning;
-use super::{Description, Pace, Vehicle, unwound};
+use super::{Briefing, Description, Pace, Vehicle, unwound};
 use crate::adaptive::Channel;
 use crate::clock::Instant;
 use crate::delay::DelayLine;
 use crate::gains::Gains;
-use crate::handover::Estimator;
+use crate::ladder::Estimator;
 use crate::signal::{MultirotorInput, Observation, Steering, zeros};
-use crate::{Command, Config, Dropped, GRAVITY, Input, Law, blend, check};
+use crate::supervisor::{Cause, Phase};
+use crate::trajectory::Trajectory;
+use crate::{Command, Config, Dropped, GRAVITY, Input, Law, check};
 
 /// The typical sizes of the residual: m/s² and rad/s².
 const FORCE_SCALE: f64 = 3.0;
@@ -48,14 +55,11 @@ struct Multirotor {
     /// Of the steering and of the thrust.
     governors: [Governor; 2],
     nominal: Nominal,
-    guidance: Guidance,
-    inputs: Inputs,
+    trajectory: Trajectory,
+    pilotage: Pilotage,
+    observer: Observer,
     pace: Pace,
     started: bool,
-    /// The best estimate of the state at the last tick.
-    body: Body,
-    residual: Twist,
-    error: Twist,
 }
 
 pub(super) fn build(
@@ -66,6 +70,7 @@ pub(super) fn build(
 ) -> Result<(Box<dyn Vehicle>, Description)> {
     let autopilot = check::under("multirotor", airframe.check())?;
     check::under("trajectory", config.trajectory.check(3))?;
+    check::under("supervisor", config.supervisor.check())?;
     let (inputs, specs) = Inputs::new(&config.features)?;
     let tuning = Tuning::new(airframe, law.anticipates, gains);
     let channel = |name, prefix, outputs, scale, noise, bandwidth| Channel {
@@ -95,13 +100,17 @@ pub(super) fn build(
             delay: airframe.delay,
             sent: DelayLine::new(zeros(4)),
         },
-        guidance: Guidance::new(config.trajectory.clone()),
-        inputs,
+        trajectory: config.trajectory.clone(),
+        pilotage: Pilotage::new(config.supervisor),
+        observer: Observer {
+            inputs,
+            fusion: tuning.fusion,
+            body: Body::default(),
+            residual: Twist::default(),
+            error: Twist::default(),
+        },
         pace: Pace::new(tuning.latency, airframe.period),
         started: false,
-        body: Body::default(),
-        residual: Twist::default(),
-        error: Twist::default(),
     };
     Ok((Box::new(vehicle), Description { terms: inputs::default_terms(&specs), inputs: specs, channels }))
 }
@@ -113,51 +122,58 @@ impl Multirotor {
         Command::Multirotor { thrust: self.airframe.mass * GRAVITY, steering }
     }
 
-    /// Shows the law the interval that ended with `state`, and updates the estimates of the body and the residual.
-    fn observe(&mut self, now: Instant, state: &MultirotorInput, estimator: &mut Estimator, seen: &mut Observation) {
-        let q_world_body = UnitQuaternion::new_normalize(state.q_world_body);
-        let measured = Body {
-            position: state.position,
-            velocity: state.velocity,
-            q_world_body,
-            body_rate: state.body_rate,
-            ..self.body
+    /// Brings the observer up to `state`, as far as the supervisor lets it use that.
+    fn observe(
+        &mut self,
+        now: Instant,
+        state: &MultirotorInput,
+        estimator: &mut Estimator,
+        seen: &mut Observation,
+    ) -> Phase {
+        let first = !std::mem::replace(&mut self.started, true);
+        if first {
+            self.observer.adopt(state);
+            self.observer.body.thrust = GRAVITY;
+            self.nominal.sent.restart(self.neutral(self.observer.body.q_world_body).values());
+        }
+        let rate_error = self.observer.error.rotation.xy().norm();
+        let verdict = self.pilotage.judge(now, state, &self.observer.body, rate_error, estimator);
+        self.observer.advance(now, &self.nominal, seen);
+        seen.dt = if verdict.may_learn && !first { now.dt } else { 0.0 };
+        if !verdict.stale {
+            self.observer.correct(state, estimator, seen);
+        }
+        verdict.phase
+    }
+
+    fn fly(&mut self, now: Instant, setpoint: &Setpoint, blind: bool, estimator: &mut Estimator) -> Command {
+        let (mut body, mut residual) = (self.observer.body, self.observer.residual);
+        let offset = if self.anticipates { self.nominal.delay } else { 0.0 };
+        self.nominal.run(&mut body, now.t, offset, &residual);
+        let lead = self.nominal.delay + self.airframe.motor_lag / self.tuning.boost + self.pace.period / 2.0;
+        let mut setpoint = *setpoint;
+        if blind {
+            // Nothing level is known, so nothing level is corrected.
+            (setpoint.motion[0], setpoint.motion[1]) = (body.position, body.velocity.xy().push(setpoint.motion[1].z));
+            setpoint.motion[0] -= setpoint.motion[1] * offset;
+            residual.force = Vector3::z() * residual.force.z;
+        }
+        let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint, fence: self.pilotage.fence() };
+        let forecast = match self.look_ahead.as_mut().filter(|_| !blind) {
+            Some(look_ahead) => look_ahead.forecast(&outlook, &residual, &self.observer.inputs, estimator, now.dt),
+            None => Forecast::steady(&residual),
         };
-        if !std::mem::replace(&mut self.started, true) {
-            self.nominal.sent.restart(self.neutral(q_world_body).values());
-            self.body = Body { thrust: GRAVITY, ..measured };
-        } else if now.dt == 0.0 {
-            self.body = measured;
+        let speeds = self.governors.each_ref().map(|governor| governor.speed * self.pace.speed());
+        let demand =
+            geometric::demand(&outlook, &forecast, &self.tuning.slowed(speeds), &self.airframe, self.max_slope);
+        if demand.fenced {
+            self.pilotage.watch.excuse();
         }
-        self.inputs.battery = state.battery.unwrap_or(self.inputs.battery);
-
-        let before = self.body;
-        let body = &mut self.body;
-        let modelled = self.nominal.run(body, now.t - now.dt, now.dt, &self.residual);
-        seen.inputs = self.inputs.at(
-            before.position.lerp(&body.position, 0.5),
-            before.velocity.lerp(&body.velocity, 0.5),
-            modelled.force + UP,
-            before.body_rate.lerp(&body.body_rate, 0.5),
-        );
-        seen.measured = Twist { force: state.velocity, rotation: state.body_rate }.outputs();
-        (seen.modelled, seen.error) = (modelled.outputs(), self.error.outputs());
-        estimator.update(seen);
-
+        let command = self.actuate(&outlook, &demand);
         if self.anticipates {
-            let rates = Twist::from_outputs(&estimator.filtered(&seen.measured));
-            let share = blend(self.tuning.fusion, now.dt);
-            body.position += (state.position - body.position) * share + (rates.force - body.velocity) * (now.dt / 2.0);
-            let miss = (body.q_world_body.inverse() * q_world_body).scaled_axis();
-            body.q_world_body *= small_turn(miss * share + (rates.rotation - body.body_rate) * (now.dt / 2.0));
-            body.q_world_body.renormalize_fast();
-            (body.velocity, body.body_rate) = (rates.force, rates.rotation);
-        } else {
-            *body = Body { thrust: body.thrust, torque: body.torque, ..measured };
+            self.govern(&body, &command.values(), now.dt);
         }
-        seen.estimate =
-            estimator.predict(&self.inputs.at(body.position, body.velocity, body.axis() * body.thrust, body.body_rate));
-        self.residual = Twist::from_outputs(&seen.estimate);
+        command
     }
 
     /// Turns what the motors should give into a command within the limits.
@@ -168,7 +184,7 @@ impl Multirotor {
         let thrust = (mass * (body.thrust + boost * (demand.thrust - body.thrust))).clamp(0.0, max_thrust);
         let wanted = body.torque.lerp(&(demand.rotation - self.nominal.autopilot.gyroscopic(body.body_rate)), boost);
         let torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
-        self.error =
+        self.observer.error =
             Twist { force: demand.force_error, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
 
         // An autopilot compares the command with the state that it finds on arrival, half a period on.
@@ -205,7 +221,7 @@ impl Vehicle for Multirotor {
     fn admit(&self, input: &Input) -> Result<(), Dropped> {
         let Input::Multirotor(state) = input else { return Err(Dropped::Malformed) };
         Dropped::unless_finite([&state.position, &state.velocity, &state.body_rate].into_iter().flatten())?;
-        Dropped::unless_finite(state.q_world_body.coords.iter().chain(&state.battery))?;
+        Dropped::unless_finite(state.q_world_body.coords.iter().chain(&state.battery).chain([&state.situation.age]))?;
         if let Some(reference) = &state.reference {
             let derivatives = reference.derivatives.iter().flatten().flatten();
             Dropped::unless_finite(reference.position.iter().chain(derivatives).chain(&reference.yaw))?;
@@ -214,35 +230,45 @@ impl Vehicle for Multirotor {
     }
 
     fn step(&mut self, now: Instant, input: &Input, estimator: &mut Estimator, seen: &mut Observation) -> Command {
-        let Input::Multirotor(state) = input else { return self.neutral(self.body.q_world_body) };
+        let Input::Multirotor(state) = input else { return self.neutral(self.observer.body.q_world_body) };
         self.pace.update(now.dt);
-        self.observe(now, state, estimator, seen);
-        let heading = || -geometric::yaw_error(self.body.q_world_body, 0.0);
-        let setpoint = self.guidance.update(now.t, state.reference.as_ref(), self.body.position, heading);
-
-        let mut body = self.body;
-        let offset = if self.anticipates { self.nominal.delay } else { 0.0 };
-        self.nominal.run(&mut body, now.t, offset, &self.residual);
-        let lead = self.nominal.delay + self.airframe.motor_lag / self.tuning.boost + self.pace.period / 2.0;
-        let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint };
-        let forecast = match &mut self.look_ahead {
-            Some(look_ahead) => look_ahead.forecast(&outlook, &self.inputs, estimator, now.dt),
-            None => Forecast::steady(&self.residual),
+        let phase = self.observe(now, state, estimator, seen);
+        let setpoint = self.pilotage.setpoint(now, state, &self.observer.body, &self.trajectory);
+        let mut command = match phase {
+            Phase::Standby | Phase::Grounded | Phase::HandedBack => self.neutral(self.observer.body.q_world_body),
+            _ => self.fly(now, &setpoint, phase == Phase::Descending, estimator),
         };
-        let speeds = self.governors.each_ref().map(|governor| governor.speed * self.pace.speed());
-        let demand =
-            geometric::demand(&outlook, &forecast, &self.tuning.slowed(speeds), &self.airframe, self.max_slope);
-        let mut command = self.actuate(&outlook, &demand);
         if !command.values().iter().all(|value| value.is_finite()) {
+            estimator.demote(Cause::NonFinite);
             command = self.neutral(UnitQuaternion::new_normalize(state.q_world_body));
-            (self.started, self.body, self.residual, self.error) = Default::default();
+            (self.started, self.observer.body, self.observer.residual, self.observer.error) = Default::default();
             self.look_ahead.iter_mut().for_each(|look_ahead| *look_ahead = LookAhead::default());
+            self.governors = self.airframe.max_roughness.map(Governor::new);
         }
-        let values = command.values();
-        if self.anticipates {
-            self.govern(&body, &values, now.dt);
+        if let Command::Multirotor { thrust, .. } = &mut command
+            && (phase == Phase::Grounded || (phase == Phase::Standby && self.pilotage.on_ground))
+        {
+            *thrust = 0.0;
         }
-        self.nominal.sent.push(now.t, values);
+        self.nominal.sent.push(now.t, command.values());
         command
+    }
+
+    fn sent(&mut self) -> &mut DelayLine {
+        &mut self.nominal.sent
+    }
+
+    fn briefing(&self) -> Briefing {
+        Briefing::Multirotor(self.pilotage)
+    }
+
+    fn take_over(&mut self, briefing: Briefing) {
+        if let Briefing::Multirotor(pilotage) = briefing {
+            self.pilotage = pilotage;
+        }
+    }
+
+    fn pilotage(&mut self) -> Option<&mut Pilotage> {
+        Some(&mut self.pilotage)
     }
 }

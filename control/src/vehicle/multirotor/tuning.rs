@@ -30,8 +30,8 @@ pub(super) struct Tuning {
     /// `B'Pe` is the velocity error plus this times the position error, and likewise for the rotation.
     pub force_blend: f64,
     pub rotation_blend: f64,
-    /// How fast the filtered position and attitude follow their sensors, rad/s.
-    pub fusion: f64,
+    /// How fast the filtered position and attitude follow their sensors, rad/s, if the law filters them.
+    pub fusion: Option<f64>,
 }
 
 impl Tuning {
@@ -62,10 +62,8 @@ impl Tuning {
                 0.2 * unit,
                 "weight of the attitude in the tracking error, 1/s",
             ),
-            fusion: match anticipates {
-                true => gains.get("fusion", 6.0, "how fast position and attitude follow their sensors, rad/s"),
-                false => f64::INFINITY,
-            },
+            fusion: anticipates
+                .then(|| gains.get("fusion", 6.0, "how fast position and attitude follow their sensors, rad/s")),
         }
     }
 

@@ -1,0 +1,116 @@
+//! The ladder of estimates: the law with its model, the law without it, and none.
+//!
+//! Every rung runs all the time, so a step down takes effect in the tick that asks for it. Both versions of a law that
+//! measures its residual predict each measurement, and their misses show when the model does harm.
+
+use arrayvec::ArrayVec;
+
+use crate::handover::Handover;
+use crate::signal::{MAX_OUTPUTS, Observation, Outputs, zeros};
+use crate::supervisor::{Cause, Rung};
+use crate::{Adaptive, blend};
+
+/// A model does harm when its squared misses are this many times those without it, averaged at this rate, rad/s.
+const HARM: f64 = 3.0;
+const EVIDENCE_BANDWIDTH: f64 = 4.0;
+/// At the start a sound model may miss by more, for about this many seconds, while its head finds this flight.
+const SETTLING: f64 = 0.5;
+/// Seconds without a fault before a step back up.
+const CALM: f64 = 10.0;
+
+pub(crate) struct Estimator {
+    pub models: Handover,
+    /// Only a deep law has a version without its model.
+    plain: Option<Box<Adaptive>>,
+    pub rung: Rung,
+    pub cause: Cause,
+    pub adapt: bool,
+    calm: f64,
+    /// Seconds of learning so far.
+    learned: f64,
+    /// For each channel, with the model and without.
+    misses: ArrayVec<[f64; 2], MAX_OUTPUTS>,
+    last: Outputs,
+}
+
+impl Estimator {
+    pub fn new(first: Box<Adaptive>, plain: Option<Box<Adaptive>>, outputs: usize) -> Self {
+        let misses = first.misses().map(|_| [0.0; 2]).collect();
+        Self {
+            models: Handover::new(first),
+            plain,
+            rung: Rung::Full,
+            cause: Cause::Start,
+            adapt: true,
+            calm: 0.0,
+            learned: 0.0,
+            misses,
+            last: zeros(outputs),
+        }
+    }
+
+    /// Takes a step down. Returns whether there was one to take.
+    pub fn demote(&mut self, cause: Cause) -> bool {
+        self.calm = 0.0;
+        let rung = match (self.rung, &mut self.plain) {
+            (Rung::Baseline, _) => return false,
+            (Rung::Full, Some(plain)) if self.models.version().is_some() => {
+                plain.start_from(&self.last);
+                Rung::FeatureFree
+            }
+            _ => Rung::Baseline,
+        };
+        (self.rung, self.cause) = (rung, cause);
+        true
+    }
+
+    pub fn update(&mut self, seen: &Observation) {
+        self.models.update(seen, self.adapt, self.rung == Rung::Full);
+        if let Some(plain) = &mut self.plain {
+            plain.learn(seen, seen.dt, self.adapt, self.rung == Rung::FeatureFree);
+            self.learned += seen.dt;
+            let share = blend(EVIDENCE_BANDWIDTH, seen.dt);
+            for (means, misses) in self.misses.iter_mut().zip(self.models.current().misses().zip(plain.misses())) {
+                for (mean, miss) in means.iter_mut().zip([misses.0, misses.1]) {
+                    *mean += share * (miss.min(1e12) - *mean);
+                }
+            }
+        }
+        let allowed = HARM * (1.0 + 3.0 * (-self.learned / SETTLING).exp());
+        let harmful = self.adapt && self.misses.iter().any(|[with, without]| *with > allowed * without);
+        self.calm = if harmful { 0.0 } else { self.calm + seen.dt };
+        if harmful && self.rung == Rung::Full && self.models.version().is_some() {
+            self.demote(Cause::HarmfulModel);
+        } else if self.calm > CALM && self.rung != Rung::Full {
+            let via_plain = self.rung == Rung::Baseline && self.plain.is_some() && self.models.version().is_some();
+            (self.rung, self.cause, self.calm) =
+                (if via_plain { Rung::FeatureFree } else { Rung::Full }, Cause::Recovered, 0.0);
+        }
+    }
+
+    /// Always finite.
+    pub fn predict(&mut self, inputs: &[f64]) -> Outputs {
+        let estimate = self.ask(|adaptive| adaptive.predict(inputs), zeros(self.last.len()));
+        self.last.clone_from(&estimate);
+        estimate
+    }
+
+    pub fn filtered(&mut self, measured: &Outputs) -> Outputs {
+        self.ask(|adaptive| adaptive.filtered(measured), measured.clone())
+    }
+
+    /// The answer of the highest rung that gives a finite one.
+    fn ask(&mut self, question: impl Fn(&mut Adaptive) -> Outputs, baseline: Outputs) -> Outputs {
+        loop {
+            let answer = match (self.rung, &mut self.plain) {
+                (Rung::Full, _) => self.models.mix(&question),
+                (Rung::FeatureFree, Some(plain)) => question(plain),
+                _ => return baseline,
+            };
+            if answer.iter().all(|value| value.is_finite()) {
+                return answer;
+            }
+            self.demote(Cause::NonFinite);
+        }
+    }
+}

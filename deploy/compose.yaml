@@ -1,0 +1,28 @@
+# The service listens on loopback only, and poses come by UDP, so both containers use the host's network.
+x-dmrac: &dmrac
+  image: dmrac
+  build: { context: .., dockerfile: deploy/Dockerfile }
+  network_mode: host
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  offboard:
+    <<: *dmrac
+    command: [offboard, --data, /var/lib/dmrac]
+    volumes: ["models:/var/lib/dmrac"]
+    restart: on-failure
+
+  # Orders:  docker compose exec onboard dmrac order take-off
+  onboard:
+    <<: *dmrac
+    command: [onboard, /etc/dmrac/vehicle.toml]
+    volumes: ["./px4-vicon.toml:/etc/dmrac/vehicle.toml:ro"]
+    ulimits: { rtprio: 45, memlock: -1 }
+    # Stopping lands first.
+    stop_grace_period: 70s
+
+volumes:
+  models:

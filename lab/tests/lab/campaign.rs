@@ -1,0 +1,96 @@
+//! A thousand flights, each with a random fault between the motion capture and the tick.
+
+use dmrac_control::pose::{Fix, Pose, PoseFilter};
+use dmrac_control::supervisor::{Phase, STALE};
+use nalgebra::{UnitQuaternion, Vector3};
+use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
+
+use crate::scenario;
+use crate::supervisor::{Rig, harmful_model};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    /// No poses for up to 90 ms, again and again.
+    Dropouts,
+    Glitches,
+    /// Poses that wait, and then come together.
+    Bursts,
+    ClockJump,
+    /// No poses for up to a second.
+    PoseLoss,
+    /// No states and no commands for up to 200 ms.
+    LinkLoss,
+    HarmfulModel,
+}
+
+use Fault::*;
+
+const FENCE: [[f64; 3]; 2] = [[-1.6, -1.6, 1.0], [1.6, 1.6, 3.0]];
+
+fn fly(base: &dmrac_lab::Scenario, seed: u64) -> Result<(), String> {
+    let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed);
+    let fault = [Dropouts, Glitches, Bursts, ClockJump, PoseLoss, LinkLoss, HarmfulModel][seed as usize % 7];
+    let (start, length) = (random.random_range(300..600), random.random_range(0.1..1.0));
+    let leap = [3.0, 1e3, 1.8e9][random.random_range(0..3)];
+    let mut rig = Rig::of(base, (fault == HarmfulModel).then(|| harmful_model(10.0 * length)), seed);
+    let (mut filter, mut fix, mut waiting) = (PoseFilter::default(), None::<Fix>, Vec::new());
+    let mut trusted = true;
+    for tick in 0..1000 {
+        let during = |ticks: f64| (start..start + (ticks * length) as i32).contains(&tick);
+        let glitch = Vector3::from_fn(|_, _| random.random_range(-1.0..1.0))
+            * if fault == Glitches && tick > start && tick % 13 == 0 { length } else { 0.0 };
+        rig.tick_with(|stamp, state| {
+            let lost = (fault == Dropouts && tick > start && tick % 40 < (9.9 * length) as i32)
+                || (fault == PoseLoss && during(100.0));
+            if !lost {
+                waiting.push((
+                    *stamp,
+                    Pose {
+                        position: state.position + glitch,
+                        q_world_body: UnitQuaternion::new_normalize(state.q_world_body),
+                    },
+                ));
+            }
+            if fault != Bursts || tick < start || tick % (2 + (6.0 * length) as i32) == 0 {
+                fix = waiting.drain(..).filter_map(|(t, pose)| filter.update(t, pose).ok()).last().or(fix);
+            }
+            let Some(fix) = fix else { return false };
+            let now = fix.later(*stamp - fix.t);
+            (state.position, state.velocity, state.q_world_body) =
+                (now.pose.position, now.velocity, now.pose.q_world_body.into_inner());
+            state.situation.age = *stamp - fix.t;
+            trusted &= state.situation.age <= STALE && !(fault == LinkLoss && during(20.0) && length > 0.5);
+            *stamp += if fault == ClockJump && tick >= start { leap } else { 0.0 };
+            !(fault == LinkLoss && during(20.0))
+        });
+        let position = rig.position();
+        if trusted && (0..3).any(|axis| !(FENCE[0][axis]..FENCE[1][axis]).contains(&position[axis])) {
+            return Err(format!("seed {seed}, {fault:?}: outside the fence at tick {tick}, {position:?}"));
+        }
+    }
+    let finite = rig.commands.iter().flat_map(|command| command.values()).all(f64::is_finite);
+    let (crashed, status) = (rig.simulation.score().crashed, rig.status());
+    let carried_on = fault == PoseLoss || status.phase == Phase::Mission;
+    if finite && !crashed && carried_on {
+        Ok(())
+    } else {
+        Err(format!("seed {seed}, {fault:?}: finite {finite}, crashed {crashed}, {status:?}"))
+    }
+}
+
+#[test]
+fn no_fault_gives_a_non_finite_command_a_breach_of_the_fence_or_a_crash() {
+    let fence = format!("controller.supervisor.fence={{min={:?}, max={:?}}}", FENCE[0], FENCE[1]);
+    // The path leaves the fence on both sides.
+    let changes = [
+        &fence,
+        "crash_error=50",
+        "sensors.position=0.0003",
+        "trajectory.figure8={size=[1.9,0.9,0.3], period=6}",
+        "wind.turbulence=0.4",
+    ];
+    let base = scenario("hummingbird", &changes);
+    let failures: Vec<String> = (0..1000).into_par_iter().filter_map(|seed| fly(&base, seed).err()).collect();
+    assert!(failures.is_empty(), "{} failed, such as {:#?}", failures.len(), &failures[..failures.len().min(8)]);
+}

@@ -1,0 +1,127 @@
+//! The real-time thread: a state in, a tick, a command out. It also takes orders, and changes laws without a bump.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use dmrac_control::supervisor::Order;
+use dmrac_control::{Command, Dropped, Input};
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::Pilot;
+use crate::link::{Link, Received};
+
+/// A new law watches for this many seconds, and then its share of the command rises for this many.
+const WARM_UP: f64 = 0.5;
+const FADE: f64 = 1.0;
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    dropped: [AtomicU64; Dropped::ALL.len()],
+    /// Turns of the loop, which show that it is alive.
+    pub turns: AtomicU64,
+}
+
+impl Counters {
+    pub fn dropped(&self, cause: Dropped) -> u64 {
+        self.dropped[cause as usize].load(Ordering::Relaxed)
+    }
+}
+
+pub(crate) enum Ending {
+    Stopped,
+    /// The plant has begun a new flight.
+    Restarted,
+    Refused(&'static str),
+}
+
+pub struct Cockpit {
+    pilot: Box<Pilot>,
+    /// The pilot that is taking over, and the stamp at which it began.
+    relief: Option<(Box<Pilot>, f64)>,
+    orders: Consumer<Order>,
+    arriving: Consumer<Box<Pilot>>,
+    leaving: Producer<Box<Pilot>>,
+}
+
+/// The other thread's end of a cockpit.
+pub struct Intercom {
+    orders: Producer<Order>,
+    arriving: Producer<Box<Pilot>>,
+    leaving: Consumer<Box<Pilot>>,
+    relieving: bool,
+}
+
+impl Intercom {
+    /// Returns whether there was room for it.
+    pub fn order(&mut self, order: Order) -> bool {
+        self.orders.push(order).is_ok()
+    }
+
+    /// Frees the last pilot that was relieved, and returns whether another is still taking over.
+    pub fn is_relieving(&mut self) -> bool {
+        self.relieving &= self.leaving.pop().is_err();
+        self.relieving
+    }
+
+    /// `pilot` flies the same vehicle under another law. It is dropped if another is still taking over.
+    pub fn relieve(&mut self, pilot: Pilot) {
+        if !self.is_relieving() {
+            self.relieving = self.arriving.push(Box::new(pilot)).is_ok();
+        }
+    }
+}
+
+impl Cockpit {
+    pub fn new(pilot: Pilot) -> (Self, Intercom) {
+        let ((send_order, orders), (send, arriving), (leaving, collect)) =
+            (RingBuffer::new(8), RingBuffer::new(1), RingBuffer::new(1));
+        let cockpit = Self { pilot: Box::new(pilot), relief: None, orders, arriving, leaving };
+        (cockpit, Intercom { orders: send_order, arriving: send, leaving: collect, relieving: false })
+    }
+
+    pub fn pilot(&mut self) -> &mut Pilot {
+        &mut self.pilot
+    }
+
+    /// Like [`Pilot::tick`], it never allocates, frees, locks or waits.
+    pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Command, Dropped> {
+        if let Ok(mut relief) = self.arriving.pop() {
+            relief.controller.take_over(&self.pilot.controller);
+            self.relief = Some((relief, f64::NAN));
+        }
+        if let Ok(order) = self.orders.pop() {
+            self.pilot.controller.order(order);
+            self.relief.iter_mut().for_each(|(relief, _)| relief.controller.order(order));
+        }
+        let mut command = self.pilot.tick(stamp, input)?;
+        if let Some((relief, began)) = &mut self.relief {
+            *began = began.min(stamp);
+            let progress = ((stamp - *began - WARM_UP) / FADE).clamp(0.0, 1.0);
+            command = command.towards(&relief.tick(stamp, input)?, progress * progress * (3.0 - 2.0 * progress));
+            self.pilot.controller.sent(&command);
+            relief.controller.sent(&command);
+            if let Some((relief, _)) = self.relief.take_if(|_| progress == 1.0) {
+                // The intercom sends a pilot only once it has collected the last, so there is room.
+                self.leaving.push(std::mem::replace(&mut self.pilot, relief)).ok();
+            }
+        }
+        Ok(command)
+    }
+
+    pub(crate) fn fly(&mut self, link: &mut dyn Link, counters: &Counters, stop: &AtomicBool) -> Ending {
+        while !stop.load(Ordering::Relaxed) {
+            counters.turns.fetch_add(1, Ordering::Relaxed);
+            let result = match link.receive() {
+                Received::Nothing => continue,
+                Received::Refusal(reason) => return Ending::Refused(reason),
+                Received::Dropped(cause) => Err(cause),
+                Received::State(stamp, input) => self.tick(stamp, &input).map(|command| (stamp, command)),
+            };
+            match result {
+                Ok((stamp, command)) => link.send(stamp, &command, self.pilot.controller.status().phase),
+                Err(Dropped::Repeated | Dropped::OutOfOrder) if link.restarts() => return Ending::Restarted,
+                Err(cause) => drop(counters.dropped[cause as usize].fetch_add(1, Ordering::Relaxed)),
+            }
+        }
+        Ending::Stopped
+    }
+}

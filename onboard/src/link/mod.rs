@@ -1,0 +1,57 @@
+//! Vehicle links: where states come from and commands go. They run on the real-time thread.
+
+pub mod mavlink;
+mod plant;
+mod port;
+pub(crate) mod session;
+
+use anyhow::Result;
+use dmrac_control::supervisor::Phase;
+use dmrac_control::{Command, Dropped, Input};
+use dmrac_proto::address::{Feed, VehicleLink};
+use rtrb::Producer;
+
+use crate::Configuration;
+use crate::feed::Follower;
+
+#[expect(clippy::large_enum_variant, reason = "the tick's thread cannot allocate")]
+pub(crate) enum Received {
+    Nothing,
+    State(f64, Input),
+    Dropped(Dropped),
+    /// Flying with this vehicle would be unsafe, for this reason.
+    Refusal(&'static str),
+}
+
+/// Something to tell the user, from a thread that must not print.
+pub(crate) enum Notice {
+    Unreadable(serde_json::Error),
+    Text(&'static str),
+    SlowStream { hertz: f64, asked: f64 },
+}
+
+pub(crate) trait Link: Send {
+    /// The URL that reaches it.
+    fn url(&self) -> String;
+
+    /// Waits a moment for a state.
+    fn receive(&mut self) -> Received;
+
+    /// Answers the last state.
+    fn send(&mut self, stamp: f64, command: &Command, phase: Phase);
+
+    /// The last state's time was not after the one before. Returns whether it begins a new flight, and if so gives it
+    /// again.
+    fn restarts(&mut self) -> bool {
+        false
+    }
+}
+
+pub(crate) fn open(configuration: &Configuration, notices: Producer<Notice>) -> Result<Box<dyn Link>> {
+    let Configuration { control, onboard, .. } = configuration;
+    let feed = onboard.pose.as_deref().map(|url| Feed::parse(url).and_then(Follower::start)).transpose()?;
+    Ok(match VehicleLink::parse(&onboard.link)? {
+        VehicleLink::Plant(address) => Box::new(plant::Plant::bind(address, control.kind()?, feed, notices)?),
+        VehicleLink::Mavlink(transport) => Box::new(mavlink::Mavlink::open(&transport, configuration, feed, notices)?),
+    })
+}

@@ -1,0 +1,55 @@
+use anyhow::Result;
+use dmrac_onboard::operator::{self, Request};
+
+use crate::output::Output;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dmrac order hold\n  dmrac order law indi --name quad-1")]
+pub struct Arguments {
+    #[command(subcommand)]
+    order: Order,
+    /// Which daemon, if this user runs several
+    #[arg(long, global = true)]
+    name: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Order {
+    /// Show the phase, the law and the model
+    Status,
+    /// Rise, and hold
+    #[command(alias = "takeoff")]
+    TakeOff,
+    /// Fly the trajectory from its start, after a take-off if need be
+    Mission,
+    /// Brake, and stay there
+    Hold,
+    Land,
+    /// Fade over to another law
+    Law {
+        #[arg(value_parser = super::flags::law)]
+        law: String,
+    },
+}
+
+pub fn run(Arguments { order, name }: Arguments, output: Output) -> Result<()> {
+    let request = match order {
+        Order::Status => Request::Status,
+        Order::TakeOff => Request::TakeOff,
+        Order::Mission => Request::Mission,
+        Order::Hold => Request::Hold,
+        Order::Land => Request::Land,
+        Order::Law { law } => Request::Law(law),
+    };
+    let report = operator::ask(name.as_deref(), &request)?;
+    output.object(&report)?;
+    if request != Request::Status {
+        return output.text(format!("{} has the order", report.name));
+    }
+    let model = report.model.map_or("no model".into(), |version| format!("model {version}"));
+    let status = report.status;
+    output.text(format!(
+        "{}: {:?} ({:?}), {} with {model}, adaptation {:?}",
+        report.name, status.phase, status.phase_cause, report.law, status.rung
+    ))
+}

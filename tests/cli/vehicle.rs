@@ -1,0 +1,187 @@
+//! Orders, signals and feeds.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, UdpSocket};
+use std::ops::ControlFlow;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use dmrac_control::pose::Pose;
+use dmrac_lab::Scenario;
+use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader};
+use dmrac_proto::{vicon, vrpn};
+use dmrac_sim_bridge::server::{self, Datagrams, Pace};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::tempdir;
+
+use crate::{Daemon, dmrac, objects, signal, wait_until};
+
+/// Runs `background` in a loop for as long as `test` takes.
+fn beside(mut background: impl FnMut(u32) + Send, test: impl FnOnce()) {
+    struct Done<'a>(&'a AtomicBool);
+    impl Drop for Done<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for frame in (0..).take_while(|_| !done.load(Ordering::Relaxed)) {
+                background(frame);
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        });
+        let _done = Done(&done);
+        test();
+    });
+}
+
+/// At this place, with a tremor that shows the feed to be alive.
+fn pose(position: [f64; 3], frame: u32) -> Pose {
+    Pose { position: [position[0] + 1e-7 * f64::from(frame % 2), position[1], position[2]].into(), ..Pose::default() }
+}
+
+fn assert_at(found: &Value, position: [f64; 3]) {
+    assert!((0..3).all(|axis| (found["position"][axis].as_f64().unwrap() - position[axis]).abs() < 1e-5), "{found}");
+}
+
+#[test]
+fn orders_are_carried_out_and_a_signal_lands() {
+    let folder = tempdir().unwrap();
+    let path = folder.path();
+    let mut daemon = Daemon::start(
+        path,
+        "onboard hummingbird --link udp://127.0.0.1:0 --set supervisor={ground=0,auto_start=false}",
+    );
+    let scenario = Scenario::load("arena", &|document| document.assign("seconds=3000")).unwrap();
+    let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
+    let mut face = Datagrams::to(daemon.address().parse().unwrap()).unwrap();
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let over =
+            |_: &_| if done.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+        let simulation = &mut simulation;
+        scope.spawn(move || server::fly(simulation, &mut face, Pace::LockStep { speed: 10.0 }, |_, _| {}, over));
+        let reaches = |key: &str, value: &str| wait_until(value, || objects(path, "order status")[0][key] == value);
+        reaches("phase", "grounded");
+        assert!(!dmrac(path, "order hold").output().unwrap().status.success());
+        objects(path, "order take-off");
+        reaches("phase", "hold");
+        objects(path, "order law indi --name vehicle");
+        reaches("law", "indi");
+        objects(path, "order mission");
+        reaches("phase", "mission");
+        let private = std::fs::read_dir(path).unwrap().next().unwrap().unwrap().metadata().unwrap();
+        assert_eq!(private.permissions().mode() & 0o777, 0o700);
+        signal(&daemon.child, Signal::INT);
+        assert!(daemon.child.wait().unwrap().success());
+        done.store(true, Ordering::Relaxed);
+    });
+    assert!(simulation.is_landed() && !simulation.score().crashed);
+}
+
+#[test]
+fn several_listeners_share_one_vicon_stream_and_outlive_the_first() {
+    let folder = tempdir().unwrap();
+    let (path, socket) = (folder.path(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let address = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let stream = |frame| {
+        for (name, position) in
+            [("one", [1.0, 0.0, 1.0]), ("two", [2.0, 0.5, 1.0])].into_iter().filter(|_| frame % 20 != 7)
+        {
+            socket.send_to(&vicon::encode(frame, name, &pose(position, frame)), address).unwrap();
+        }
+    };
+    beside(stream, || {
+        let first =
+            Daemon::start(path, &format!("onboard hummingbird --link udp://127.0.0.1:0 --link vicon://{address}/one"));
+        let found = &objects(path, &format!("probe vicon://{address}/two --seconds 1.5"))[0];
+        assert_at(found, [2.0, 0.5, 1.0]);
+        assert!(found["objects"] == json!(["one", "two"]) && found["dropouts"].as_u64() > Some(0));
+
+        let second =
+            Daemon::start(path, &format!("onboard hummingbird --link udp://127.0.0.1:0 --link vicon://{address}/two"));
+        drop(first);
+        wait_until("the second had the port", || UdpSocket::bind(address).is_err());
+        let missing = dmrac(path, &format!("probe vicon://{address}/three --seconds 1")).output().unwrap();
+        assert!(!missing.status.success() && String::from_utf8_lossy(&missing.stderr).contains(r#""one", "two""#));
+        drop(second);
+    });
+}
+
+#[test]
+fn a_vrpn_feed_is_turned_upright_and_millimetres_are_noticed() {
+    let folder = tempdir().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let (address, mut client) = (listener.local_addr().unwrap(), None);
+    let serve = |frame| {
+        if let Ok((mut new, _)) = listener.accept() {
+            new.set_nonblocking(false).and(new.read_exact(&mut [0; 24])).unwrap();
+            client = new.write_all(&vrpn::encode_greeting(["quad", "giant"].into_iter())).ok().map(|()| new);
+        }
+        let poses = [[1.0, 2.0, 3.0], [500.0, 0.0, 900.0]].into_iter().enumerate();
+        let bytes: Vec<u8> = poses
+            .flat_map(|(id, at)| vrpn::encode_pose(1.8e9 + f64::from(frame) * 0.01, id, &pose(at, frame)))
+            .collect();
+        // The server hangs up now and then.
+        client.take_if(|client| client.write_all(&bytes).is_err() || frame % 60 == 59);
+    };
+    beside(serve, || {
+        assert_at(
+            &objects(folder.path(), &format!("probe vrpn://{address}/quad?up=y --seconds 1.5"))[0],
+            [1.0, -3.0, 2.0],
+        );
+        let giant = &objects(folder.path(), &format!("probe vrpn://{address}/giant --seconds 1"))[0];
+        assert!(giant["warnings"].to_string().contains("millimetres"));
+    });
+}
+
+fn autopilot_bytes(frame: u32) -> Vec<u8> {
+    let Pose { position, q_world_body } = pose([1.0, 2.0, 3.0], frame);
+    let estimate =
+        Estimate { t: f64::from(frame) * 0.01, position, q_world_body: *q_world_body, ..Estimate::default() };
+    let messages = std::iter::once(Firmware::Px4.heartbeat(false)).chain(estimate.messages(Firmware::Px4));
+    messages
+        .flat_map(|message| {
+            autopilot::frame(MavHeader { system_id: 4, component_id: 1, sequence: 0 }, &message).raw_bytes().to_vec()
+        })
+        .collect()
+}
+
+#[test]
+fn mavlink_is_read_over_tcp_and_a_serial_port() {
+    let folder = tempdir().unwrap();
+    let probe =
+        |url: String| assert_at(&objects(folder.path(), &format!("probe {url} --seconds 1"))[0], [1.0, 2.0, 3.0]);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let mut client = None;
+    let serve = |frame| {
+        client = client.take().or(listener.accept().ok());
+        client.as_mut().map(|(client, _)| client.write_all(&autopilot_bytes(frame)));
+    };
+    beside(serve, || probe(format!("mavlink://tcp:{}", listener.local_addr().unwrap())));
+
+    let (mut autopilot, ours) = serialport::TTYPort::pair().unwrap();
+    let path = serialport::SerialPort::name(&ours).unwrap();
+    drop(ours);
+    beside(
+        |frame| drop(autopilot.write_all(&autopilot_bytes(frame))),
+        || probe(format!("mavlink://serial:{path}:921600")),
+    );
+}
+
+#[test]
+fn the_deployed_configurations_are_valid() {
+    let deploy = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy");
+    for name in ["px4-vicon", "arducopter-motive"] {
+        assert_eq!(
+            objects(tempdir().unwrap().path(), &format!("check {}/{name}.toml", deploy.display()))[0]["valid"],
+            true
+        );
+    }
+}
