@@ -11,10 +11,10 @@ use crate::supervisor::{Cause, Rung};
 use crate::{Adaptive, blend};
 
 /// A model does harm when its squared misses are this many times those without it, averaged at this rate, rad/s.
-const HARM: f64 = 3.0;
+const HARM: f64 = 2.0;
 const EVIDENCE_BANDWIDTH: f64 = 4.0;
-/// At the start a sound model may miss by more, for about this many seconds, while its head finds this flight.
-const SETTLING: f64 = 0.5;
+/// A prior takes this many seconds to meet the flight, and its misses as many again to mean something.
+const SETTLING: f64 = 0.065;
 /// Seconds without a fault before a step back up.
 const CALM: f64 = 10.0;
 
@@ -69,15 +69,16 @@ impl Estimator {
         if let Some(plain) = &mut self.plain {
             plain.learn(seen, seen.dt, self.adapt, self.rung == Rung::FeatureFree);
             self.learned += seen.dt;
-            let share = blend(EVIDENCE_BANDWIDTH, seen.dt);
+            let share = if self.learned > SETTLING { blend(EVIDENCE_BANDWIDTH, seen.dt) } else { 0.0 };
             for (means, misses) in self.misses.iter_mut().zip(self.models.current().misses().zip(plain.misses())) {
                 for (mean, miss) in means.iter_mut().zip([misses.0, misses.1]) {
                     *mean += share * (miss.min(1e12) - *mean);
                 }
             }
         }
-        let allowed = HARM * (1.0 + 3.0 * (-self.learned / SETTLING).exp());
-        let harmful = self.adapt && self.misses.iter().any(|[with, without]| *with > allowed * without);
+        let harmful = self.adapt
+            && self.learned > 2.0 * SETTLING
+            && self.misses.iter().any(|[with, without]| *with > HARM * without);
         self.calm = if harmful { 0.0 } else { self.calm + seen.dt };
         if harmful && self.rung == Rung::Full && self.models.version().is_some() {
             self.demote(Cause::HarmfulModel);

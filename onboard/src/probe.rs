@@ -135,7 +135,7 @@ fn listen_to_link(link: VehicleLink) -> Result<Listener> {
                         .into_iter()
                         .for_each(|pose| findings.add(pose, Some(t))),
                     Ok(Err(error)) if findings.warnings.is_empty() => {
-                        drop(findings.warnings.insert(format!("a state is malformed: {error}")))
+                        findings.warnings.insert(format!("a state is malformed: {error}"));
                     }
                     _ => {}
                 }
