@@ -19,6 +19,9 @@ MARKER = "\n# Gains from scripts/tune_presets.py. They suit this vehicle only: d
 WIDE = ("--budget", "1200", "--set", "controller.adaptation.freeze=training")
 FINE = ("--budget", "300", "--spread", "0.12")
 
+# This law derives its gains from the vehicle, and the presets show that it needs no others.
+UNTUNED = "predictive"
+
 Gains = dict[str, float]
 
 
@@ -26,12 +29,10 @@ Gains = dict[str, float]
 class Recipe:
     scenarios: tuple[str, ...]
     seconds: int
-    # On a multirotor this law derives its gains from the airframe, and the presets show that it needs no others.
-    untuned: str | None = "predictive"
 
 
 RECIPES = {
-    "wing-rock": Recipe(("wing-rock",), 45, untuned=None),
+    "wing-rock": Recipe(("wing-rock",), 45),
     "hummingbird-torque": Recipe(("fan-medium", "cloth", "broken-rotor"), 25),
     "hummingbird": Recipe(("gusts", "fan", "payload"), 25),
 }
@@ -80,7 +81,7 @@ def main() -> None:
     laws = args.laws.split(",") if args.laws else [json.loads(line)["law"] for line in run(args.dmrac, "laws")]
     for preset in args.presets:
         for law in laws:
-            if law != RECIPES[preset].untuned:
+            if law != UNTUNED:
                 store(preset, law, tune(args.dmrac, preset, law))
 
 

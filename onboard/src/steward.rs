@@ -34,7 +34,8 @@ pub struct Steward {
     waiting: Option<Model>,
     in_use: Option<u64>,
     training: bool,
-    /// Whether all adaptation is yet to be frozen.
+    /// Whether the head is yet to be replaced by the trained one, when all adaptation freezes. Each law keeps the
+    /// head that it flies better on, and for `predictive` that is its own.
     settling: bool,
     records: Consumer<Record>,
     fitted: Producer<Box<Adaptive>>,
@@ -55,7 +56,9 @@ impl Steward {
             fitter: Fitter::new(blueprint.clone(), model),
             waiting: None,
             training: blueprint.law.is_deep() && !blueprint.adaptation.is_frozen(Freeze::Training, 0.0),
-            settling: blueprint.adaptation.freeze == Freeze::All && blueprint.adaptation.freeze_at > 0.0,
+            settling: !blueprint.law.anticipates
+                && blueprint.adaptation.freeze == Freeze::All
+                && blueprint.adaptation.freeze_at > 0.0,
             blueprint,
             records,
             fitted,

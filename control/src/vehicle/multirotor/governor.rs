@@ -12,6 +12,8 @@ const MAX_EXCESS: f64 = 25.0;
 const LOW_SPEED: f64 = 0.55;
 const OSCILLATION: f64 = 6.0;
 const MIN_SPEED: f64 = 0.3;
+/// With adaptation frozen, the noise and the margin that it used are free for the feedback.
+const FROZEN_SPEED: f64 = 1.3;
 
 pub(super) struct Governor {
     budget: f64,
@@ -24,9 +26,9 @@ impl Governor {
         Self { budget, speed: 1.0 }
     }
 
-    pub fn update(&mut self, change: f64, dt: f64) {
+    pub fn update(&mut self, change: f64, dt: f64, frozen: bool) {
         let allowed = if self.speed > LOW_SPEED { 1.0 } else { OSCILLATION };
         let excess = ((change / self.budget).powi(2) - allowed).min(MAX_EXCESS);
-        self.speed = (self.speed - RATE * dt * excess).clamp(MIN_SPEED, 1.0);
+        self.speed = (self.speed - RATE * dt * excess).clamp(MIN_SPEED, if frozen { FROZEN_SPEED } else { 1.0 });
     }
 }

@@ -171,7 +171,7 @@ impl Multirotor {
         }
         let command = self.actuate(&outlook, &demand);
         if self.anticipates {
-            self.govern(&body, &command.values(), now.dt);
+            self.govern(&body, &command.values(), now.dt, !estimator.adapt);
         }
         command
     }
@@ -200,11 +200,11 @@ impl Multirotor {
     }
 
     /// Shows the governors how far the numbers of the `next` command are from those of the last.
-    fn govern(&mut self, body: &Body, next: &[f64], dt: f64) {
+    fn govern(&mut self, body: &Body, next: &[f64], dt: f64, frozen: bool) {
         let last = self.nominal.sent.last();
         let [from, to] = [last, next].map(|command| self.nominal.autopilot.demand(body, body.body_rate, &command[1..]));
-        self.governors[0].update((to - from).norm(), dt);
-        self.governors[1].update((next[0] - last[0]) / self.airframe.mass, dt);
+        self.governors[0].update((to - from).norm(), dt, frozen);
+        self.governors[1].update((next[0] - last[0]) / self.airframe.mass, dt, frozen);
     }
 
     /// Limits the tilt, and picks the quaternion's sign nearer to the last command, so that commands can be averaged.
