@@ -31,14 +31,15 @@ pub struct Daemon {
     cockpit: Cockpit,
     link: Box<dyn Link>,
     ground: Ground,
-    desk: Desk,
+    desk: Option<Desk>,
 }
 
 impl Daemon {
     pub fn bind(configuration: Configuration, log: Option<&Path>) -> Result<Self> {
         let (notify, notices) = RingBuffer::new(4);
         let link = link::open(&configuration, notify)?;
-        let desk = Desk::open(&configuration.onboard.name)?;
+        let desk = Desk::open(&configuration.onboard.name);
+        let desk = desk.inspect_err(|error| tracing::warn!("`dmrac order` will not reach this daemon: {error:#}")).ok();
         let (ground, cockpit) = Ground::new(configuration, log, notices)?;
         Ok(Self { cockpit, link, ground, desk })
     }
@@ -61,7 +62,7 @@ impl Daemon {
                 })?;
                 while !tick.is_finished() {
                     ground.serve(&counters);
-                    desk.serve(|request| ground.answer(request));
+                    desk.iter().for_each(|desk| desk.serve(|request| ground.answer(request)));
                     stop.store(
                         may_stop(signals.load(Ordering::Relaxed), &mut stopping, &mut ground),
                         Ordering::Relaxed,

@@ -1,7 +1,6 @@
 //! Asks the operating system to keep the tick on time.
 
 /// Above ordinary real-time services, and below the kernel's interrupt threads at 50.
-#[cfg(unix)]
 const PRIORITY: u8 = 45;
 
 /// Gives this thread real-time priority and locks the process's memory. Returns what was refused, and why.
@@ -10,7 +9,6 @@ pub(crate) fn claim() -> Vec<String> {
     results.into_iter().filter_map(|(what, result)| result.err().map(|error| format!("{what} ({error})"))).collect()
 }
 
-#[cfg(unix)]
 fn raise_priority() -> anyhow::Result<()> {
     use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
     let priority = ThreadPriority::Crossplatform(PRIORITY.try_into().map_err(anyhow::Error::msg)?);
@@ -19,11 +17,6 @@ fn raise_priority() -> anyhow::Result<()> {
         Err(thread_priority::Error::OS(code)) => Err(std::io::Error::from_raw_os_error(code).into()),
         other => Ok(other?),
     }
-}
-
-#[cfg(not(unix))]
-fn raise_priority() -> anyhow::Result<()> {
-    Ok(thread_priority::set_current_thread_priority(thread_priority::ThreadPriority::Max)?)
 }
 
 /// Pages are locked as they are first touched. Locking them all would also load the trainer and the reports.

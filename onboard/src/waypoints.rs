@@ -62,7 +62,10 @@ pub fn parse(text: &str) -> Result<Vec<Vec<f64>>> {
     for record in records(text, separator).skip(row + 1) {
         let record = record?;
         let line = record.position().map_or(0, csv::Position::line);
-        if record.iter().all(str::is_empty) {
+        let unit = |(at, (_, units)): (&usize, (_, &[&str]))| {
+            record.get(*at).is_some_and(|cell| units.contains(&cell.trim_matches(['(', ')', '[', ']'])))
+        };
+        if record.iter().all(str::is_empty) || (rows.is_empty() && places.iter().zip(COLUMNS).all(unit)) {
             continue;
         }
         ensure!(
@@ -111,6 +114,7 @@ mod tests {
     fn files_as_people_save_them_read_like_the_clean_one() {
         let saved = [
             "t,x,y,z\n0,0,0,1\n2.5,1.25,-1,1\n",
+            "t,x,y,z\n[s],[m],[m],[m]\n0,0,0,1\n2.5,1.25,-1,1\n",
             "\u{feff}Time (s);X [m];Y [m];Z [m]\r\n0;0;0;1\r\n;;;\r\n2,5;1,25;-1;1\r\n",
             "My flight, take 2\n\nnote\t z \t y \t x \t T\nstart\t1\t0\t0\t0\n\t1\t−1\t1.25\t2.5",
             "t,x,y,z,\n0,0,0,1,\n\"2,5\",\"1,25\",-1,1,\n",

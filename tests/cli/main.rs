@@ -1,5 +1,5 @@
 //! The binary, as users run it. Everything is on loopback, and no test depends on how fast the computer is.
-#![cfg(all(unix, feature = "ground"))]
+#![cfg(feature = "ground")]
 
 mod commands;
 mod daemons;

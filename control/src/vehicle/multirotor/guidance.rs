@@ -282,8 +282,8 @@ mod tests {
             Gap::new(0.0, given).add_to(&mut setpoint, t);
             setpoint.motion
         };
-        for order in 0..4 {
-            assert!((at(0.0)[order] - given[order]).norm() < 1e-9 && at(9.0)[order].norm() < 1e-4);
+        for (order, given) in given[..4].iter().enumerate() {
+            assert!((at(0.0)[order] - given).norm() < 1e-9 && at(9.0)[order].norm() < 1e-4);
             assert!(((at(0.5 + 1e-6)[order] - at(0.5 - 1e-6)[order]) / 2e-6 - at(0.5)[order + 1]).norm() < 1e-4);
         }
     }
