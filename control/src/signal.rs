@@ -12,7 +12,9 @@ pub type States = ArrayVec<f64, MAX_STATES>;
 pub type Outputs = ArrayVec<f64, MAX_OUTPUTS>;
 
 pub fn zeros<const N: usize>(len: usize) -> ArrayVec<f64, N> {
-    std::iter::repeat_n(0.0, len).collect()
+    let mut zeros = ArrayVec::from([0.0; N]);
+    zeros.truncate(len);
+    zeros
 }
 
 /// One state of the plant, as it was measured.
