@@ -37,6 +37,7 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 /// Refuses, before any long work, a file that could not be written or that would replace another.
+#[cfg(feature = "ground")]
 pub fn check_new(path: &Path) -> Result<()> {
     write_new(path, &[])?;
     Ok(std::fs::remove_file(path)?)
