@@ -115,3 +115,19 @@ impl Estimator {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_non_finite_estimate_is_replaced_in_the_same_call() {
+        let linear = serde_json::json!({"a": [[0]], "b": [[1]], "reference_a": [[-1]], "reference_b": [[1]]});
+        let config: crate::Config = serde_json::from_value(serde_json::json!({"linear": linear})).unwrap();
+        let blueprint = config.check().unwrap();
+        let mut estimator = Estimator::new(blueprint.build(None), Some(blueprint.build(None)), 1);
+        assert_eq!((estimator.predict(&[1.0])[0], estimator.rung), (0.0, Rung::Full));
+        assert_eq!(estimator.predict(&[f64::NAN])[0], 0.0);
+        assert_eq!((estimator.rung, estimator.cause), (Rung::Baseline, Cause::NonFinite));
+    }
+}
