@@ -108,7 +108,26 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Vec<f64>>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_numbers_survive_any_separator_and_decimal_mark(
+            points in proptest::collection::vec([-1e4..1e4, -1e4..1e4, -1e4..1e4_f64], 1..20),
+            separator in "[;\t|]",
+            mark in "[.,]",
+        ) {
+            let rows: Vec<Vec<f64>> = (0..).zip(points).map(|(t, [x, y, z])| vec![0.5 * f64::from(t), x, y, z]).collect();
+            let line = |row: &Vec<f64>| row.iter().map(|value| value.to_string().replace('.', &mark)).collect::<Vec<_>>().join(&separator);
+            let lines: Vec<String> = std::iter::once(["t", "x", "y", "z"].join(&separator)).chain(rows.iter().map(line)).collect();
+            prop_assert_eq!(parse(&lines.join("\r\n")).unwrap(), rows);
+        }
+    }
 
     #[test]
     fn files_as_people_save_them_read_like_the_clean_one() {
