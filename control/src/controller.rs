@@ -8,7 +8,7 @@ use crate::features::Structured;
 use crate::gains::Gains;
 use crate::ladder::Estimator;
 use crate::law::Memory;
-use crate::signal::Observation;
+use crate::signal::{Observation, Outputs};
 use crate::spec::{ChannelSpec, Labels};
 use crate::supervisor::{Cause, Order, Phase, Status};
 use crate::vehicle::Vehicle;
@@ -43,7 +43,7 @@ impl Controller {
         let (vehicle, description) = config.kind()?.build(config, law, &mut gains)?;
 
         let (labels, bayesian) = match law.memory {
-            Memory::Deep { labels, bayesian } => (labels, bayesian),
+            Memory::Deep { labels, bayesian, .. } => (labels, bayesian),
             _ => (Labels::Measured, false),
         };
         let channels = (description.channels.iter()).map(|channel| ChannelSpec {
@@ -100,6 +100,21 @@ impl Controller {
         Status { phase, phase_cause, rung: self.estimator.rung, rung_cause: self.estimator.cause }
     }
 
+    /// Of the last tick.
+    pub fn observation(&self) -> &Observation {
+        &self.observation
+    }
+
+    /// The position or state that the last tick wanted.
+    pub fn reference(&self) -> &[f64] {
+        self.vehicle.reference()
+    }
+
+    /// The law with its newest model.
+    pub fn adaptive(&mut self) -> &mut Adaptive {
+        self.estimator.models.current()
+    }
+
     /// The next tick carries it out, if [`Phase::takes`] it. A linear plant takes none.
     pub fn order(&mut self, order: Order) {
         self.vehicle.pilotage().into_iter().for_each(|pilotage| pilotage.order = Some(order));
@@ -115,19 +130,16 @@ impl Controller {
     }
 
     /// Says what was really sent after the last tick, if that was not its command.
-    pub fn sent(&mut self, command: &Command) {
-        self.vehicle.sent().replace_last(command.values());
+    pub fn sent(&mut self, command: &Outputs) {
+        self.vehicle.sent().replace_last(command.clone());
     }
 
     /// Starts the swap to the adaptive element that `next` gives. It is not asked while a swap is under way, or
-    /// before [`Self::take_retired`] has returned the element that the last swap replaced.
-    pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<Adaptive>>) {
-        if !self.estimator.models.is_busy()
-            && let Some(next) = next()
-        {
-            let flying = !self.observation.measured.is_empty();
-            self.estimator.models.begin(next, flying);
-        }
+    /// before [`Self::take_retired`] has returned the element that the last swap replaced. Returns whether it started.
+    pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<Adaptive>>) -> bool {
+        let Some(next) = (!self.estimator.models.is_busy()).then(next).flatten() else { return false };
+        self.estimator.models.begin(next, !self.observation.measured.is_empty());
+        true
     }
 
     /// The element that a finished swap replaced, for another thread to free.

@@ -6,7 +6,7 @@ use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 /// The most states that a linear plant may have, and the most inputs of any features.
 pub const MAX_STATES: usize = 32;
 /// The most control inputs, or reference commands, that a linear plant may have.
-pub const MAX_OUTPUTS: usize = 12;
+pub const MAX_OUTPUTS: usize = 16;
 
 pub type States = ArrayVec<f64, MAX_STATES>;
 pub type Outputs = ArrayVec<f64, MAX_OUTPUTS>;
@@ -22,6 +22,20 @@ pub fn zeros<const N: usize>(len: usize) -> ArrayVec<f64, N> {
 pub enum Input {
     Multirotor(MultirotorInput),
     Linear { x: States, r: Option<Outputs> },
+}
+
+impl Input {
+    /// What follows a reference: the position, or a linear plant's whole state.
+    pub fn tracked(&self) -> &[f64] {
+        match self {
+            Self::Multirotor(state) => state.position.as_slice(),
+            Self::Linear { x, .. } => x,
+        }
+    }
+
+    pub fn distance_from(&self, reference: &[f64]) -> f64 {
+        self.tracked().iter().zip(reference).map(|(actual, wanted)| (actual - wanted).powi(2)).sum::<f64>().sqrt()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -18,12 +18,6 @@ const WARM_UP: f64 = 0.25;
 /// The ridge that holds a refitted head of the thesis's laws near the trained one, for each observation.
 const RIDGE: f64 = 0.03;
 
-pub enum Verdict {
-    Take(Box<Adaptive>),
-    /// It predicts the recent flight worse than the current model, by this ratio of squared errors.
-    Worse(f64),
-}
-
 pub struct Fitter {
     blueprint: Blueprint,
     history: VecDeque<Observation>,
@@ -58,25 +52,27 @@ impl Fitter {
         self.last_swap.is_none_or(|last| self.now() - last >= self.blueprint.adaptation.dwell)
     }
 
-    /// `model` must have passed [`Model::check`] and fit the vehicle.
-    pub fn consider(&mut self, model: Model) -> Verdict {
-        let mut next = self.blueprint.build(Some(&model));
+    /// Returns `model` ready to fly, unless it predicts the recent flight worse than the current one, and the ratio of
+    /// their squared errors if there is one. A `binding` model is taken unjudged. It must have passed [`Model::check`]
+    /// and fit the vehicle.
+    pub fn consider(&mut self, model: Option<Model>, binding: bool) -> (Option<Box<Adaptive>>, Option<f64>) {
+        let (mut next, mut ratio) = (self.blueprint.build(model.as_ref()), None);
         match self.blueprint.spec.labels {
-            Labels::Estimated => self.match_estimates(&mut next, &model),
+            Labels::Estimated => model.iter().for_each(|model| self.match_estimates(&mut next, model)),
             Labels::Measured => {
                 let misses = self.replay(&mut next);
-                if self.history.front().is_some_and(|first| self.now() - first.t >= MIN_HISTORY) {
+                if !binding && self.history.front().is_some_and(|first| self.now() - first.t >= MIN_HISTORY) {
                     let current = self.replay(&mut self.blueprint.build(self.current.as_ref()));
                     let ratios = misses.iter().zip(current).map(|(new, old)| (new + 1e-30) / (old + 1e-30));
-                    let ratio = ratios.product::<f64>().powf(1.0 / misses.len() as f64);
-                    if ratio > 1.0 || ratio.is_nan() {
-                        return Verdict::Worse(ratio);
-                    }
+                    ratio = Some(ratios.product::<f64>().powf(1.0 / misses.len() as f64));
                 }
             }
         }
-        (self.current, self.last_swap) = (Some(model), Some(self.now()));
-        Verdict::Take(next)
+        let taken = ratio.is_none_or(|ratio| ratio <= 1.0);
+        if taken {
+            (self.current, self.last_swap) = (model, Some(self.now()));
+        }
+        (taken.then_some(next), ratio)
     }
 
     /// Runs the law over the history, which fits its head and covariance. Returns each channel's squared misses.

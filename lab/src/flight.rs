@@ -1,77 +1,25 @@
 //! Flies a scenario in one process and in virtual time, with the daemons' own tick, learner and codec.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmrac_control::Spec;
 use dmrac_control::label::Sample;
 use dmrac_offboard::Learner;
-use dmrac_onboard::flight_log::Line;
-use dmrac_onboard::{Event, Pilot, Steward, crew};
+use dmrac_offboard::learner::Source;
+use dmrac_onboard::log::{Haste, Journal, Recorder};
+use dmrac_onboard::{Cockpit, Event, Steward, crew};
 use dmrac_proto::{model_file, v1};
+use dmrac_settings::files;
 use dmrac_sim_bridge::Simulation;
-use dmrac_sim_bridge::score::{Score, Truth};
 use prost::Message;
-use serde::Serialize;
 
+use crate::outcome::{Flight, Outcome, Trace};
 use crate::scenario::{Scenario, Vehicle};
 
 /// Seconds of flight from the start of a round of training until its model reaches the vehicles.
 const MODEL_LATENCY: f64 = 0.25;
-/// A trace has a row this often, in seconds, unless that would make more than `MAX_ROWS`.
-const TRACE_PERIOD: f64 = 0.02;
-const MAX_ROWS: f64 = 6000.0;
-
-/// How one vehicle's flight went.
-#[derive(Clone, Debug, Serialize)]
-pub struct Outcome {
-    pub scenario: String,
-    pub vehicle: String,
-    pub law: String,
-    pub seed: u64,
-    #[serde(flatten)]
-    pub score: Score,
-    pub models_installed: usize,
-    /// Of the errors.
-    pub unit: &'static str,
-}
-
-impl Outcome {
-    pub fn new(
-        scenario: &Scenario,
-        vehicle: &Vehicle,
-        law: &str,
-        seed: u64,
-        score: Score,
-        models_installed: usize,
-    ) -> Self {
-        let (scenario, unit) = (scenario.name.clone(), vehicle.unit());
-        Self { scenario, vehicle: vehicle.name.clone(), law: law.into(), seed, score, models_installed, unit }
-    }
-}
-
-/// A flight over time, for a report.
-#[derive(Clone, Debug, Default)]
-pub struct Trace {
-    pub truth: Vec<Truth>,
-    pub control: Vec<Line>,
-    /// When each model was installed.
-    pub swaps: Vec<f64>,
-}
-
-impl Trace {
-    /// The rows to keep of a flight of `seconds` with this tick `period`: one in so many.
-    pub fn stride(seconds: f64, period: f64) -> usize {
-        (TRACE_PERIOD.max(seconds / MAX_ROWS) / period).round().max(1.0) as usize
-    }
-}
-
-pub struct Flight {
-    pub outcome: Outcome,
-    pub trace: Trace,
-    /// The file of the last model that the vehicle's fleet published.
-    pub model: Option<Vec<u8>>,
-}
 
 struct Fleet {
     spec: Spec,
@@ -81,9 +29,9 @@ struct Fleet {
 }
 
 impl Fleet {
-    fn learn(&mut self, source: usize, sample: Sample, now: f64) -> Result<()> {
+    fn learn(&mut self, source: &Source, sample: Sample, now: f64) -> Result<()> {
         let message = v1::Batch::from_iter([sample]).encode_to_vec();
-        self.learner.ingest(source as u64, &v1::Batch::decode(&message[..])?.checked_samples(&self.spec)?);
+        self.learner.ingest(source, &v1::Batch::decode(&message[..])?.checked_samples(&self.spec)?);
         if let Some(model) = self.learner.train()?.and_then(|round| round.published) {
             while self.published.get(1).is_some_and(|(arrival, _)| *arrival <= now) {
                 self.published.pop_front();
@@ -95,9 +43,12 @@ impl Fleet {
 }
 
 struct Member {
+    source: Source,
+    joins_at: f64,
     simulation: Simulation,
-    pilot: Pilot,
+    cockpit: Cockpit,
     steward: Steward,
+    journal: Option<Journal>,
     fleet: String,
     /// When the last model that it was offered arrived.
     offered: f64,
@@ -108,14 +59,19 @@ struct Member {
 }
 
 impl Member {
-    fn tick(&mut self, index: usize, mut fleet: Option<&mut Fleet>) -> Result<()> {
-        let now = self.simulation.time();
+    /// On the fleet's clock, until its flight is over.
+    fn time(&self) -> Option<f64> {
+        (!self.simulation.is_over()).then(|| self.joins_at + self.simulation.time())
+    }
+
+    fn tick(&mut self, mut fleet: Option<&mut Fleet>, uplink: &mut impl FnMut(usize, &mut Sample)) -> Result<()> {
+        let now = self.joins_at + self.simulation.time();
         let traced = self.stride.is_some_and(|stride| self.ticks.is_multiple_of(stride));
         self.ticks += 1;
         if traced {
             self.trace.truth.push(self.simulation.truth());
         }
-        if let Some(Ok(command)) = self.simulation.measure().map(|(stamp, input)| self.pilot.tick(stamp, &input)) {
+        if let Some(Ok(command)) = self.simulation.measure().map(|(stamp, input)| self.cockpit.tick(stamp, &input)) {
             self.simulation.command(&command)?;
         }
         self.simulation.advance();
@@ -126,71 +82,115 @@ impl Member {
             self.steward.offer(file)?;
         }
         let mut learned = Ok(());
-        self.steward.poll(|event| match event {
-            Event::Tick(record) if traced => self.trace.control.push(record.into()),
-            Event::Sample(sample) => {
-                learned = fleet.as_mut().map_or(Ok(()), |fleet| fleet.learn(index, sample.clone(), now))
+        self.steward.poll(|event| {
+            self.journal.iter_mut().for_each(|journal| journal.hear(&event));
+            match (event, &mut fleet) {
+                (Event::Tick(record), _) if traced => {
+                    self.trace.estimates.push((record.stamp, record.observation.estimate.clone()))
+                }
+                (Event::Sample(sample), Some(fleet)) => {
+                    let mut sample = sample.clone();
+                    uplink(self.source.connection as usize, &mut sample);
+                    learned = fleet.learn(&self.source, sample, now);
+                }
+                (Event::Installed { stamp, .. }, _) => self.trace.swaps.push(stamp),
+                _ => {}
             }
-            Event::Installed { stamp, .. } => self.trace.swaps.push(stamp),
-            _ => {}
         });
+        self.journal.iter_mut().for_each(Journal::catch_up);
         learned
     }
 }
 
-/// One flight for each vehicle. The same arguments give the same bytes on the same kind of processor.
-pub fn fly(scenario: &Scenario, seed: u64, traced: bool) -> Result<Vec<Flight>> {
-    let settings = dmrac_offboard::learner::Settings {
-        seed: scenario.learner.seed.wrapping_add(seed),
-        ..scenario.learner.clone()
-    };
-    let mut fleets: BTreeMap<String, Fleet> = BTreeMap::new();
-    let mut members = Vec::new();
-    for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
-        let (simulation, controller) = (simulation?, &vehicle.controller);
-        let (pilot, steward) = crew(&controller.control, controller.model.clone())?;
-        let (fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
-        if let Some(joined) = fleets.get(&fleet).filter(|_| steward.is_training()) {
-            spec.check_joins(&joined.spec)
-                .with_context(|| format!("{} does not fit the fleet {fleet}", vehicle.name))?;
-        } else if steward.is_training() {
-            let learner = Learner::new(spec, &settings, controller.model.clone())?;
-            fleets.insert(fleet.clone(), Fleet { spec: spec.clone(), learner, published: VecDeque::new() });
+/// A scenario's vehicles and fleets, ready to fly. The same arguments give the same flights on the same kind of
+/// processor.
+pub struct Sortie<'a> {
+    scenario: &'a Scenario,
+    seed: u64,
+    fleets: BTreeMap<String, Fleet>,
+    members: Vec<Member>,
+}
+
+impl<'a> Sortie<'a> {
+    pub fn new(scenario: &'a Scenario, seed: u64, traced: bool) -> Result<Self> {
+        let mut settings = scenario.learner.clone();
+        settings.seed = settings.seed.wrapping_add(seed);
+        let (mut fleets, mut members) = (BTreeMap::<String, Fleet>::new(), Vec::new());
+        for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
+            let (simulation, controller) = (simulation?, &vehicle.controller);
+            let (pilot, steward) = crew(&controller.control, controller.model.clone())?;
+            let (fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
+            if let Some(joined) = fleets.get(&fleet).filter(|_| steward.is_training()) {
+                spec.check_joins(&joined.spec)
+                    .with_context(|| format!("{} does not fit the fleet {fleet}", vehicle.name))?;
+            } else if steward.is_training() {
+                let learner = Learner::new(spec, &settings, controller.model.clone())?;
+                fleets.insert(fleet.clone(), Fleet { spec: spec.clone(), learner, published: VecDeque::new() });
+            }
+            members.push(Member {
+                source: Source { vehicle: vehicle.name.as_str().into(), connection: members.len() as u64 },
+                stride: traced.then(|| Trace::stride(vehicle.setup.seconds, simulation.period())),
+                joins_at: vehicle.joins_at,
+                simulation,
+                cockpit: Cockpit::new(pilot).0,
+                steward,
+                journal: None,
+                fleet,
+                offered: 0.0,
+                ticks: 0,
+                trace: Trace::default(),
+            });
         }
-        let stride = traced.then(|| Trace::stride(vehicle.setup.seconds, simulation.period()));
-        members.push(Member {
-            simulation,
-            pilot,
-            steward,
-            fleet,
-            offered: 0.0,
-            stride,
-            ticks: 0,
-            trace: Trace::default(),
-        });
+        Ok(Self { scenario, seed, fleets, members })
     }
 
-    loop {
-        let flying = members.iter_mut().enumerate().filter(|(_, member)| !member.simulation.is_over());
-        let Some((index, member)) = flying.min_by(|a, b| a.1.simulation.time().total_cmp(&b.1.simulation.time()))
-        else {
-            break;
+    /// Records the first vehicle's flight to the new file `path`, and the others' beside it under numbered names.
+    pub fn record(&mut self, path: &Path) -> Result<()> {
+        for (index, (vehicle, member)) in self.scenario.vehicles.iter().zip(&mut self.members).enumerate() {
+            let recorder =
+                Recorder::create(&if index == 0 { path.into() } else { files::free_name(path) }, Haste::Patient)?;
+            let mut configuration = vehicle.controller.clone();
+            configuration.onboard.name = vehicle.name.clone();
+            member.journal = Some(Journal::begin(recorder, &configuration, &mut member.cockpit)?);
+        }
+        Ok(())
+    }
+
+    /// Flies to the end. Each sample passes through `uplink`, with its vehicle's place in the scenario.
+    pub fn fly(&mut self, mut uplink: impl FnMut(usize, &mut Sample)) -> Result<()> {
+        while let Some(now) = self.members.iter().filter_map(Member::time).min_by(f64::total_cmp) {
+            for member in self.members.iter_mut().filter(|member| member.time() == Some(now)) {
+                let fleet = if member.steward.is_training() { self.fleets.get_mut(&member.fleet) } else { None };
+                member.tick(fleet, &mut uplink)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn learners(&self) -> impl Iterator<Item = &Learner> {
+        self.fleets.values().map(|fleet| &fleet.learner)
+    }
+
+    /// One for each vehicle.
+    pub fn flights(self) -> Result<Vec<Flight>> {
+        let Self { scenario, seed, fleets, members } = self;
+        let flight = |(vehicle, member): (&Vehicle, Member)| {
+            let lost = member.journal.map_or(Ok(0), Journal::finish)?;
+            ensure!(lost == 0, "{lost} records of {} are not in its log", vehicle.name);
+            let (law, score) = (&vehicle.controller.control.law, member.simulation.score());
+            Ok(Flight {
+                outcome: Outcome::new(scenario, vehicle, law, seed, score, member.trace.swaps.len()),
+                trace: member.trace,
+                model: fleets.get(&member.fleet).and_then(|fleet| fleet.published.back()).map(|(_, file)| file.clone()),
+            })
         };
-        let fleet = if member.steward.is_training() { fleets.get_mut(&member.fleet) } else { None };
-        member.tick(index, fleet)?;
+        scenario.vehicles.iter().zip(members).map(flight).collect()
     }
+}
 
-    let flight = |(vehicle, member): (&Vehicle, Member)| Flight {
-        outcome: Outcome::new(
-            scenario,
-            vehicle,
-            &vehicle.controller.control.law,
-            seed,
-            member.simulation.score(),
-            member.trace.swaps.len(),
-        ),
-        trace: member.trace,
-        model: fleets.get(&member.fleet).and_then(|fleet| fleet.published.back()).map(|(_, file)| file.clone()),
-    };
-    Ok(scenario.vehicles.iter().zip(members).map(flight).collect())
+/// One flight for each vehicle.
+pub fn fly(scenario: &Scenario, seed: u64, traced: bool) -> Result<Vec<Flight>> {
+    let mut sortie = Sortie::new(scenario, seed, traced)?;
+    sortie.fly(|_, _| {})?;
+    sortie.flights()
 }

@@ -3,9 +3,10 @@
 pub mod bench;
 pub mod compare;
 pub mod flight;
+mod outcome;
 pub mod report;
 pub mod scenario;
 pub mod tune;
 
-pub use flight::{Flight, Outcome, Trace};
+pub use outcome::{Flight, Outcome, Trace};
 pub use scenario::Scenario;

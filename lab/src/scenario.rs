@@ -27,6 +27,8 @@ pub struct Vehicle {
     pub name: String,
     /// Where `sim-bridge` finds this vehicle's daemon.
     pub link: Option<String>,
+    /// Seconds after the first vehicles that it starts, in virtual time.
+    pub joins_at: f64,
     pub setup: Setup,
     pub controller: Configuration,
     /// What `controller` was read from.
@@ -141,11 +143,13 @@ impl Vehicle {
         let link: Option<String> = document.take("link")?;
         let address = link.as_deref().map(dmrac_proto::address::VehicleLink::parse).transpose();
         document.blame(address.map_err(|error| error.context("link")))?;
+        let joins_at = document.take("joins_at")?.unwrap_or(0.0);
+        document.blame(check::not_negative("joins_at", joins_at))?;
         let table = document.split_off("controller")?;
         let (controller_table, controller) = (table.table.clone(), Configuration::read(table)?);
         let setup: Setup = document.read()?;
         document.blame(Simulation::new(&setup, &controller.control, 0))?;
-        Ok(Self { name, link, setup, controller, controller_table })
+        Ok(Self { name, link, joins_at, setup, controller, controller_table })
     }
 
     /// The unit of its error.

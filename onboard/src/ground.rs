@@ -1,21 +1,23 @@
-//! The daemon's ground crew: the steward, the uplink, the log, and what the user is told.
+//! The daemon's ground crew: the shift, the log, orders, and what the user is told.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use dmrac_control::supervisor::{Cause, Order, Status};
 use dmrac_control::{Dropped, Law};
-use dmrac_proto::v1;
+use dmrac_proto::v1::decision::Outcome;
+use dmrac_settings::files;
 use rtrb::Consumer;
 
 use crate::cockpit::{Cockpit, Counters, Intercom};
-use crate::flight_log::Writer;
 use crate::link::Notice;
+use crate::log::{Haste, Journal, Recorder};
 use crate::operator::{Report, Request};
+use crate::shift::Shift;
 use crate::source_clock::now;
-use crate::uplink::Uplink;
-use crate::{Configuration, Event, Pilot, Steward, crew};
+use crate::{Configuration, Event, Settings};
 
 /// Dropped states are reported at most this often, in seconds.
 const WARN_EVERY: f64 = 2.0;
@@ -29,39 +31,18 @@ pub struct Summary {
     pub models_installed: u64,
     /// Models that were corrupt, did not fit, or predicted worse.
     pub models_refused: u64,
-    /// Ticks that the steward came too late to see.
+    pub logs: Vec<PathBuf>,
+    /// Records that are not in those, because the disk was slow or full.
     pub records_lost: u64,
-}
-
-/// The part of the crew that belongs to one law and one flight.
-struct Shift {
-    steward: Steward,
-    uplink: Option<Uplink>,
-}
-
-impl Shift {
-    fn begin(Configuration { control, onboard, model }: &Configuration) -> Result<(Pilot, Self)> {
-        let (pilot, steward) = crew(control, model.clone())?;
-        let hello = v1::Hello {
-            vehicle: onboard.name.clone(),
-            fleet: onboard.fleet(control)?,
-            spec: Some((&steward.blueprint().spec).into()),
-        };
-        let uplink = onboard
-            .offboard
-            .as_ref()
-            .filter(|_| steward.is_training())
-            .map(|url| Uplink::start(url, hello))
-            .transpose()?;
-        Ok((pilot, Self { steward, uplink }))
-    }
 }
 
 pub(crate) struct Ground {
     configuration: Configuration,
     shift: Shift,
     pub intercom: Intercom,
-    log: Option<Writer>,
+    /// The log that was asked for by name.
+    log: Option<PathBuf>,
+    journal: Option<Journal>,
     notices: Consumer<Notice>,
     unreadable: Option<serde_json::Error>,
     next_warning: f64,
@@ -74,34 +55,52 @@ pub(crate) struct Ground {
 
 impl Ground {
     pub fn new(configuration: Configuration, log: Option<&Path>, notices: Consumer<Notice>) -> Result<(Self, Cockpit)> {
-        let log = log.map(Writer::create).transpose()?;
-        let (pilot, shift) = Shift::begin(&configuration)?;
-        let (cockpit, intercom) = Cockpit::new(pilot);
-        let summary = Summary { dropped: Dropped::ALL.map(|cause| (cause.name(), 0)).into(), ..Summary::default() };
-        let (status, last_tick) = (Status::default(), f64::MIN);
-        Ok((
-            Self {
-                configuration,
-                shift,
-                intercom,
-                log,
-                notices,
-                unreadable: None,
-                next_warning: 0.0,
-                status,
-                model: None,
-                last_tick,
-                summary,
-            },
-            cockpit,
-        ))
+        let (pilot, shift, flown) = Shift::begin(configuration.clone())?;
+        let (mut cockpit, intercom) = Cockpit::new(pilot);
+        let mut ground = Self {
+            configuration,
+            shift,
+            intercom,
+            log: log.map(PathBuf::from),
+            journal: None,
+            notices,
+            unreadable: None,
+            next_warning: 0.0,
+            status: Status::default(),
+            model: None,
+            last_tick: f64::MIN,
+            summary: Summary { dropped: Dropped::ALL.map(|cause| (cause.name(), 0)).into(), ..Summary::default() },
+        };
+        match log {
+            Some(path) => ground.open_log(path, &flown, &mut cockpit)?,
+            None => ground.open_next_log(&flown, &mut cockpit),
+        }
+        Ok((ground, cockpit))
     }
 
     pub fn new_flight(&mut self) -> Result<Cockpit> {
-        let (pilot, cockpit);
-        (pilot, self.shift) = Shift::begin(&self.configuration)?;
+        let (pilot, mut cockpit, flown);
+        (pilot, self.shift, flown) = Shift::begin(self.configuration.clone())?;
         (cockpit, self.intercom) = Cockpit::new(pilot);
+        self.open_next_log(&flown, &mut cockpit);
         Ok(cockpit)
+    }
+
+    fn open_log(&mut self, path: &Path, flown: &Configuration, cockpit: &mut Cockpit) -> Result<()> {
+        self.journal = Some(Journal::begin(Recorder::create(path, Haste::RealTime)?, flown, cockpit)?);
+        tracing::info!("recording to {}", path.display());
+        self.summary.logs.push(path.into());
+        Ok(())
+    }
+
+    /// A log that nobody asked for by name is no reason not to fly.
+    fn open_next_log(&mut self, flown: &Configuration, cockpit: &mut Cockpit) {
+        let Settings { name, data, record, .. } = &flown.onboard;
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+        let path = self.log.clone().or(record.then(|| data.join("logs").join(format!("{name}-{time}.mcap"))));
+        if let Some(Err(error)) = path.map(|path| self.open_log(&files::free_name(&path), flown, cockpit)) {
+            tracing::error!("flying without a log: {error:#}");
+        }
     }
 
     pub fn can_land(&self) -> bool {
@@ -141,46 +140,61 @@ impl Ground {
         // A model that fitted the old law goes on only if it fits the new one.
         let fits = |model: &_| dmrac_control::Controller::new(&configuration.control, Some(model)).is_ok();
         configuration.model = configuration.model.clone().filter(fits);
-        let pilot;
-        (pilot, self.shift) = Shift::begin(&configuration)?;
+        let (pilot, shift, flown) = Shift::begin(configuration.clone())?;
+        self.journal.iter_mut().try_for_each(|journal| journal.set_up(&flown))?;
+        self.shift = shift;
         self.intercom.relieve(pilot);
         self.configuration = configuration;
         tracing::info!("changing to the law {name}");
         Ok(())
     }
 
+    /// Tells the user, and the log.
+    fn warn(&mut self, text: String) {
+        tracing::warn!("{text}");
+        self.journal.iter_mut().for_each(|journal| journal.note(text.clone()));
+    }
+
     pub fn serve(&mut self, counters: &Counters) {
-        let Self { shift: Shift { steward, uplink }, summary, log, status, model, last_tick, .. } = self;
-        if let Some(Err(error)) = uplink.as_mut().and_then(Uplink::take_model).map(|file| steward.offer(&file)) {
-            summary.models_refused += 1;
-            tracing::warn!("refused a model, and kept the current one: {error:#}");
+        if let Err(error) = self.shift.listen() {
+            self.summary.models_refused += 1;
+            self.warn(format!("refused a model, and kept the current one: {error:#}"));
         }
-        steward.poll(|event| match event {
-            Event::Tick(record) => {
-                summary.ticks += 1 + record.lost;
-                summary.records_lost += record.lost;
-                announce(record.stamp, std::mem::replace(status, record.status), record.status);
-                (*model, *last_tick) = (record.model, now());
-                with_log(log, |log| log.write(&record.into()));
-            }
-            Event::Sample(sample) => uplink.iter().for_each(|uplink| uplink.send(sample.clone())),
-            Event::Installed { version, stamp } => {
-                summary.models_installed += 1;
-                tracing::info!(version, t = stamp, "installed a model");
-            }
-            Event::Declined { version, ratio } => {
-                summary.models_refused += 1;
-                tracing::debug!(version, ratio, "declined a model that predicts this flight worse");
+        let Self { shift, summary, journal, status, model, last_tick, .. } = self;
+        shift.poll(|event| {
+            journal.iter_mut().for_each(|journal| journal.hear(event));
+            match *event {
+                Event::Tick(record) => {
+                    summary.ticks += 1 + record.lost;
+                    announce(record.stamp, std::mem::replace(status, record.status), record.status);
+                    (*model, *last_tick) = (record.model, now());
+                }
+                Event::Installed { version, stamp } => {
+                    summary.models_installed += 1;
+                    tracing::info!(version, t = stamp, "installed a model");
+                }
+                Event::Decided(decision) if decision.outcome() == Outcome::Declined => {
+                    summary.models_refused += 1;
+                    tracing::debug!(
+                        decision.version,
+                        decision.ratio,
+                        "declined a model that predicts this flight worse"
+                    );
+                }
+                _ => {}
             }
         });
-        with_log(log, Writer::flush);
+        journal.iter_mut().for_each(Journal::catch_up);
         self.intercom.is_relieving();
         while let Ok(notice) = self.notices.pop() {
             match notice {
                 Notice::Unreadable(error) => self.unreadable = Some(error),
-                Notice::Text(text) => tracing::info!("{text}"),
+                Notice::Text(text) => {
+                    tracing::info!("{text}");
+                    self.journal.iter_mut().for_each(|journal| journal.note(text.into()));
+                }
                 Notice::SlowStream { hertz, asked } => {
-                    tracing::warn!("the autopilot sends {hertz:.0} states a second; asking again for {asked:.0}")
+                    self.warn(format!("the autopilot sends {hertz:.0} states a second; asking again for {asked:.0}"))
                 }
             }
         }
@@ -189,10 +203,14 @@ impl Ground {
         }
     }
 
-    /// Catches up once more, after the tick has stopped.
+    /// Catches up once more, after the tick has stopped, and closes the log.
     pub fn finish(&mut self, counters: &Counters) {
         self.next_warning = 0.0;
         self.serve(counters);
+        match self.journal.take().map_or(Ok(0), Journal::finish) {
+            Ok(lost) => self.summary.records_lost += lost,
+            Err(error) => tracing::error!("the log is incomplete: {error:#}"),
+        }
     }
 
     fn warn_of_drops(&mut self, counters: &Counters) {
@@ -211,7 +229,7 @@ impl Ground {
                 Dropped::Repeated => "t has not changed".into(),
                 Dropped::OutOfOrder => "t went back; a simulator that starts again must open a new socket".into(),
             };
-            tracing::warn!(total, "dropped {new} {} state(s): {why}", cause.name().replace('_', "-"));
+            self.warn(format!("dropped {new} {} state(s), {total} in all: {why}", cause.name().replace('_', "-")));
             self.next_warning = now() + WARN_EVERY;
         }
     }
@@ -225,13 +243,5 @@ fn announce(t: f64, before: Status, after: Status) {
         tracing::info!(t, "adaptation is back to {:?}", after.rung);
     } else if before.rung != after.rung {
         tracing::warn!(t, cause = ?after.rung_cause, "adaptation fell back to {:?}", after.rung);
-    }
-}
-
-/// A log that cannot be written ends, and the flight goes on.
-fn with_log(log: &mut Option<Writer>, write: impl FnOnce(&mut Writer) -> Result<()>) {
-    if let Some(Err(error)) = log.as_mut().map(write) {
-        tracing::error!("{error:#}");
-        *log = None;
     }
 }

@@ -16,6 +16,8 @@ pub struct Record {
     pub stamp: f64,
     pub observation: Observation,
     pub command: Outputs,
+    /// The distance from the reference.
+    pub error: f64,
     pub model: Option<u64>,
     pub status: dmrac_control::supervisor::Status,
     /// How many records before this one were lost.
@@ -26,6 +28,8 @@ pub struct Pilot {
     pub controller: Controller,
     records: Producer<Record>,
     lost: u64,
+    /// Whether a swap has begun since this was last cleared.
+    pub(crate) swapped: bool,
     fitted: Consumer<Box<Adaptive>>,
     retired: Producer<Box<Adaptive>>,
 }
@@ -36,7 +40,7 @@ pub fn crew(config: &Config, model: Option<Model>) -> Result<(Pilot, Steward)> {
     let (records, recorded) = RingBuffer::new(BACKLOG);
     let (to_pilot, fitted) = RingBuffer::new(1);
     let (retired, from_pilot) = RingBuffer::new(1);
-    let pilot = Pilot { controller, records, lost: 0, fitted, retired };
+    let pilot = Pilot { controller, records, lost: 0, swapped: false, fitted, retired };
     Ok((pilot, Steward::new(blueprint, model, recorded, to_pilot, from_pilot)))
 }
 
@@ -48,10 +52,11 @@ impl Pilot {
             // There is room, so this cannot fail and free it here.
             self.retired.push(old).ok();
         }
-        self.controller.swap(|| self.fitted.pop().ok());
+        self.swapped |= self.controller.swap(|| self.fitted.pop().ok());
         let Output { command, observation, model } = self.controller.tick(stamp, input)?;
         let (observation, status) = (observation.clone(), self.controller.status());
-        let record = Record { stamp, observation, command: command.values(), model, status, lost: self.lost };
+        let error = input.distance_from(self.controller.reference());
+        let record = Record { stamp, observation, command: command.values(), error, model, status, lost: self.lost };
         self.lost = if self.records.push(record).is_ok() { 0 } else { self.lost + 1 };
         Ok(command)
     }

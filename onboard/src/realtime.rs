@@ -9,7 +9,8 @@ pub(crate) fn claim() -> Vec<String> {
     results.into_iter().filter_map(|(what, result)| result.err().map(|error| format!("{what} ({error})"))).collect()
 }
 
-fn raise_priority() -> anyhow::Result<()> {
+/// Gives this thread the priority of the tick.
+pub fn raise_priority() -> anyhow::Result<()> {
     use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
     let priority = ThreadPriority::Crossplatform(PRIORITY.try_into().map_err(anyhow::Error::msg)?);
     let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);

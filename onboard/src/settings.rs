@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use dmrac_control::Config;
 use dmrac_proto::address::{DEFAULT_LINK, Feed, VehicleLink};
+use dmrac_proto::client::{Credentials, endpoint};
 use dmrac_proto::convert::check_name;
 use serde::Deserialize;
 
@@ -21,6 +22,12 @@ pub struct Settings {
     pub fleet: Option<String>,
     /// A model to start with.
     pub model: Option<PathBuf>,
+    /// The file from `dmrac fleet enrol`.
+    pub credentials: Option<PathBuf>,
+    /// The folder for logs, and for the last model from the service.
+    pub data: PathBuf,
+    /// Whether each flight gets a log there.
+    pub record: bool,
 }
 
 impl Default for Settings {
@@ -33,16 +40,28 @@ impl Default for Settings {
             offboard: None,
             fleet: None,
             model: None,
+            credentials: None,
+            data: "dmrac-vehicle".into(),
+            record: true,
         }
     }
 }
 
 impl Settings {
     /// Errors begin with the whole key.
-    pub fn check(&self, control: &Config) -> Result<()> {
+    pub fn check(&self, control: &Config, credentials: Option<&Credentials>) -> Result<()> {
         check_name("onboard.name", &self.name)?;
         self.fleet.iter().try_for_each(|fleet| check_name("onboard.fleet", fleet))?;
-        self.offboard.iter().try_for_each(|url| crate::uplink::endpoint(url).context("onboard.offboard").map(drop))?;
+        self.offboard
+            .iter()
+            .try_for_each(|url| endpoint(url, credentials, "").context("onboard.offboard").map(drop))?;
+        if let Some(Credentials { name, fleet, .. }) = credentials {
+            let fleet = fleet.as_ref().context("onboard.credentials: these are an operator's, not a vehicle's")?;
+            ensure!(
+                (name, Some(fleet)) == (&self.name, self.fleet.as_ref()),
+                "onboard.credentials: they are for the name {name} and the fleet {fleet}; leave both keys out"
+            );
+        }
         if let Some(url) = &self.pose {
             ensure!(
                 !Feed::parse(url).context("onboard.pose")?.object.is_empty(),

@@ -3,43 +3,62 @@
 use anyhow::{Context, Result};
 use dmrac_control::config::Freeze;
 use dmrac_control::label::{Labeller, Sample};
-use dmrac_control::swap::{Fitter, Verdict};
+use dmrac_control::supervisor::{Cause, Rung};
+use dmrac_control::swap::Fitter;
 use dmrac_control::{Adaptive, Blueprint, Model};
 use dmrac_proto::model_file;
+use dmrac_proto::v1::decision::Outcome;
+use dmrac_proto::v1::verdict::Opinion;
+use dmrac_proto::v1::{Decision, Offer, Verdict};
 use rtrb::{Consumer, Producer};
+use tonic::codegen::Bytes;
 
 use crate::Record;
+
+/// A model whose squared error is this many times that of the one in use is not just unlucky.
+const MUCH_WORSE: f64 = 1.25;
 
 pub enum Event<'a> {
     Tick(&'a Record),
     /// For the service.
     Sample(&'a Sample),
+    Verdict(Verdict),
+    Decided(&'a Decision),
     /// The tick has begun to fly this model.
     Installed {
         version: u64,
         stamp: f64,
     },
-    /// This model's squared error on the recent flight is `ratio` times that of the current one.
-    Declined {
-        version: u64,
-        ratio: f64,
-    },
+}
+
+struct Candidate {
+    model: Option<Model>,
+    file: Bytes,
+    /// Whether it is taken even if it predicts worse.
+    binding: bool,
 }
 
 pub struct Steward {
     blueprint: Blueprint,
     labeller: Labeller,
     fitter: Fitter,
-    /// The newest model, until the dwell time has passed.
-    waiting: Option<Model>,
+    /// The newest offer, until the dwell time has passed.
+    waiting: Option<Candidate>,
     in_use: Option<u64>,
+    /// The version last taken, if that is the service's own number for it.
+    served: Option<u64>,
+    rung: Rung,
+    ticks: u64,
     training: bool,
-    /// Whether the head is yet to be replaced by the trained one, when all adaptation freezes. Each law keeps the
-    /// head that it flies better on, and for `predictive` that is its own.
+    /// Whether the head is yet to be replaced by the trained one, when all adaptation freezes.
     settling: bool,
     records: Consumer<Record>,
     fitted: Producer<Box<Adaptive>>,
     retired: Consumer<Box<Adaptive>>,
+}
+
+fn verdict(version: u64, opinion: Opinion) -> Event<'static> {
+    Event::Verdict(Verdict { version, opinion: opinion.into() })
 }
 
 impl Steward {
@@ -55,8 +74,11 @@ impl Steward {
             in_use: model.as_ref().map(|model| model.version),
             fitter: Fitter::new(blueprint.clone(), model),
             waiting: None,
+            served: None,
+            rung: Rung::Full,
+            ticks: 0,
             training: blueprint.law.is_deep() && !blueprint.adaptation.is_frozen(Freeze::Training, 0.0),
-            settling: !blueprint.law.anticipates
+            settling: blueprint.law.freezes_as_trained()
                 && blueprint.adaptation.freeze == Freeze::All
                 && blueprint.adaptation.freeze_at > 0.0,
             blueprint,
@@ -75,26 +97,86 @@ impl Steward {
         self.training
     }
 
+    fn decode(&self, file: &[u8]) -> Result<Option<Model>> {
+        let model = (!file.is_empty()).then(|| model_file::decode(file)).transpose()?;
+        let fits = model.iter().try_for_each(|model| self.blueprint.spec.check_fits(&model.spec));
+        fits.context("it does not fit this vehicle").map(|()| model)
+    }
+
     /// Takes a model file for the next swap. A corrupt or mismatched one is refused, and changes nothing.
     pub fn offer(&mut self, file: &[u8]) -> Result<()> {
-        let model = model_file::decode(file)?;
-        self.blueprint.spec.check_fits(&model.spec).context("it does not fit this vehicle")?;
-        if self.fitter.current() != Some(&model) {
-            self.waiting = Some(model);
+        self.hear(Offer { model: Bytes::copy_from_slice(file), ..Offer::default() })
+    }
+
+    /// The same, for all that the service says.
+    pub fn hear(&mut self, Offer { model: file, pinned, withdrawn }: Offer) -> Result<()> {
+        let (model, current) = (self.decode(&file)?, self.fitter.current());
+        let binding = pinned || current.is_some_and(|current| withdrawn.contains(&current.version));
+        if current == model.as_ref() {
+            (self.waiting, self.served) = (None, model.map(|model| model.version));
+        } else {
+            self.waiting = (binding || model.is_some()).then_some(Candidate { model, file, binding });
         }
         Ok(())
     }
 
-    /// Catches up with the tick.
+    /// Catches up with the tick, and gives it the next model if one is due.
     pub fn poll(&mut self, mut report: impl FnMut(Event)) {
+        self.catch_up(&mut report);
+        if self.fitted.is_full() {
+            return;
+        }
+        if self.settling && !self.training {
+            self.settling = false;
+            if let Some(adaptive) = self.as_trained() {
+                report(Event::Decided(&Decision {
+                    outcome: Outcome::Settled.into(),
+                    ticks: self.ticks,
+                    ..Decision::default()
+                }));
+                self.deliver(adaptive);
+            }
+        } else if let Some(candidate) = self.waiting.take_if(|_| self.training && self.fitter.is_ready()) {
+            self.weigh(candidate, report);
+        }
+    }
+
+    fn weigh(&mut self, Candidate { model, file, binding }: Candidate, mut report: impl FnMut(Event)) {
+        let version = model.as_ref().map(|model| model.version);
+        let (adaptive, ratio) = self.fitter.consider(model, binding);
+        let (outcome, opinion) = match (&adaptive, ratio) {
+            (Some(_), _) => (Outcome::Taken, Opinion::Taken),
+            (None, Some(..MUCH_WORSE)) => (Outcome::Declined, Opinion::Declined),
+            (None, _) => (Outcome::Declined, Opinion::Rejected),
+        };
+        report(Event::Decided(&Decision { outcome: outcome.into(), ticks: self.ticks, model: file, version, ratio }));
+        version.into_iter().for_each(|version| report(verdict(version, opinion)));
+        if let Some(adaptive) = adaptive {
+            self.served = version;
+            self.deliver(adaptive);
+        }
+    }
+
+    /// Frozen, a model flies as it was trained, and not with whatever gust the outer layer last saw.
+    fn as_trained(&self) -> Option<Box<Adaptive>> {
+        self.fitter.current().map(|model| self.blueprint.build(Some(model)))
+    }
+
+    pub(crate) fn catch_up(&mut self, mut report: impl FnMut(Event)) {
         drop(self.retired.pop());
         for _ in 0..self.records.slots() {
             let Ok(mut record) = self.records.pop() else { break };
+            self.ticks += 1 + record.lost;
             report(Event::Tick(&record));
             if let Some(version) = record.model.filter(|_| record.model != self.in_use) {
-                self.in_use = record.model;
                 report(Event::Installed { version, stamp: record.stamp });
             }
+            let fell = self.rung == Rung::Full && record.status.rung != Rung::Full;
+            let harmed = fell && matches!(record.status.rung_cause, Cause::HarmfulModel | Cause::NonFinite);
+            if let Some(version) = self.served.filter(|_| harmed && record.model == self.served) {
+                report(verdict(version, Opinion::Harmed));
+            }
+            (self.in_use, self.rung) = (record.model, record.status.rung);
             self.training &= !self.blueprint.adaptation.is_frozen(Freeze::Training, record.observation.t);
             if self.training {
                 if record.lost > 0 {
@@ -104,21 +186,22 @@ impl Steward {
                 self.fitter.observe(record.observation);
             }
         }
-        if self.settling && !self.training && !self.fitted.is_full() {
-            // Frozen, a model flies as it was trained, and not with whatever gust the outer layer last saw.
-            self.settling = false;
-            self.fitter
-                .current()
-                .into_iter()
-                .for_each(|model| drop(self.fitted.push(self.blueprint.build(Some(model)))));
-        }
-        if let Some(model) = self.waiting.take_if(|_| self.training && self.fitter.is_ready() && !self.fitted.is_full())
-        {
-            let version = model.version;
-            match self.fitter.consider(model) {
-                Verdict::Take(adaptive) => drop(self.fitted.push(adaptive)),
-                Verdict::Worse(ratio) => report(Event::Declined { version, ratio }),
-            }
-        }
+    }
+
+    pub(crate) fn ticks(&self) -> u64 {
+        self.ticks
+    }
+
+    /// Prepares again what a recorded decision gave the tick.
+    pub(crate) fn repeat(&mut self, decision: &Decision) -> Result<Option<Box<Adaptive>>> {
+        Ok(match decision.outcome() {
+            Outcome::Declined => None,
+            Outcome::Taken => self.fitter.consider(self.decode(&decision.model)?, true).0,
+            Outcome::Settled => self.as_trained(),
+        })
+    }
+
+    pub(crate) fn deliver(&mut self, adaptive: Box<Adaptive>) {
+        drop(self.fitted.push(adaptive));
     }
 }

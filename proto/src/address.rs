@@ -1,6 +1,7 @@
-//! The URLs of links and feeds.
+//! The URLs of links and feeds, and their sockets.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -16,12 +17,26 @@ pub fn socket(address: &str) -> Result<SocketAddr> {
     found.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{address:?} has no address"))
 }
 
+/// Where a process that listens on `address` is found from this computer.
+pub fn reachable(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(_) if address.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) if address.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    }
+}
+
+/// Whether a read only found nothing yet.
+pub fn is_passing(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+}
+
 /// Any free port, from which `peer` can be reached.
 pub fn any_port(peer: SocketAddr) -> SocketAddr {
     match peer {
         _ if peer.ip().is_loopback() => (peer.ip(), 0).into(),
-        SocketAddr::V4(_) => (std::net::Ipv4Addr::UNSPECIFIED, 0).into(),
-        SocketAddr::V6(_) => (std::net::Ipv6Addr::UNSPECIFIED, 0).into(),
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
     }
 }
 

@@ -15,6 +15,10 @@ use self::dialect::*;
 /// `GUID_OPTIONS` must have this bit, or ArduCopter reads thrust as a climb rate.
 pub const GUIDED_OPTIONS: &str = "GUID_OPTIONS";
 pub const THRUST_AS_THRUST: u32 = 1 << 3;
+/// While this is on, as it is by default, ArduCopter divides the throttle by the cosine of its tilt.
+pub const ANGLE_BOOST: &str = "ATC_ANGLE_BOOST";
+/// PX4 goes on sending a position when nothing corrects it. Beyond this variance, in m², it is not one.
+const MAX_POSITION_VARIANCE: f32 = 25.0;
 const PX4_OFFBOARD: u32 = 6;
 /// GUIDED, and GUIDED_NOGPS.
 const ARDUCOPTER_GUIDED: [u32; 2] = [4, 20];
@@ -36,13 +40,20 @@ impl Firmware {
         }
     }
 
-    /// Whether it is armed, and in the mode that follows our setpoints.
-    pub fn obeys(self, heartbeat: &HEARTBEAT_DATA) -> bool {
-        let mode = match self {
-            Self::Px4 => (heartbeat.custom_mode >> 16) & 0xff == PX4_OFFBOARD,
-            Self::ArduCopter => ARDUCOPTER_GUIDED.contains(&heartbeat.custom_mode),
-        };
-        mode && heartbeat.base_mode.contains(MavModeFlag::MAV_MODE_FLAG_SAFETY_ARMED)
+    /// Whether this is the mode that follows our setpoints.
+    pub fn follows(self, custom_mode: u32) -> bool {
+        match self {
+            Self::Px4 => (custom_mode >> 16) & 0xff == PX4_OFFBOARD,
+            Self::ArduCopter => ARDUCOPTER_GUIDED.contains(&custom_mode),
+        }
+    }
+
+    /// The message with its mode that it can be asked to send faster. PX4's heartbeat stays at 1 Hz.
+    pub fn mode_message(self) -> u32 {
+        match self {
+            Self::Px4 => CURRENT_MODE_DATA::ID,
+            Self::ArduCopter => HEARTBEAT_DATA::ID,
+        }
     }
 
     /// The heartbeat of such an autopilot, armed in our mode or disarmed in a manual one.
@@ -115,8 +126,9 @@ impl Estimate {
                 if data.child_frame_id == MavFrame::MAV_FRAME_BODY_FRD {
                     self.velocity = UnitQuaternion::new_normalize(self.q_world_body) * self.velocity;
                 }
-                self.position_t =
-                    (self.position + self.velocity).iter().all(|value| value.is_finite()).then_some(self.t);
+                let lost = [0, 6, 11].iter().any(|at| data.pose_covariance[*at] > MAX_POSITION_VARIANCE);
+                let finite = (self.position + self.velocity).iter().all(|value| value.is_finite());
+                self.position_t = (finite && !lost).then_some(self.t);
                 true
             }
             (Firmware::ArduCopter, MavMessage::LOCAL_POSITION_NED(data)) => {
@@ -185,7 +197,8 @@ fn odometry(t: f64, pose: &Pose) -> ODOMETRY_DATA {
         velocity_covariance: [f32::NAN; 21],
         frame_id: MavFrame::MAV_FRAME_LOCAL_FRD,
         child_frame_id: MavFrame::MAV_FRAME_BODY_FRD,
-        estimator_type: MavEstimatorType::MAV_ESTIMATOR_TYPE_MOCAP,
+        // PX4's EKF2 fuses what is labelled as vision, and not what is labelled as motion capture.
+        estimator_type: MavEstimatorType::MAV_ESTIMATOR_TYPE_VISION,
         ..ODOMETRY_DATA::DEFAULT
     }
 }
@@ -222,6 +235,11 @@ pub fn setpoint(
         type_mask: AttitudeTargetTypemask::from_bits_retain(mask),
         thrust_body: [0.0; 3],
     }))
+}
+
+/// What ArduCopter's angle boost multiplies the throttle by, at this attitude.
+pub fn angle_boost(q_world_body: Quaternion<f64>) -> f64 {
+    1.0 / (UnitQuaternion::new_normalize(q_world_body) * Vector3::z()).z.max(0.1)
 }
 
 /// The throttle and steering of a setpoint.

@@ -5,7 +5,7 @@ use dmrac_control::label::Sample;
 use dmrac_control::spec::{ChannelSpec, InputSpec, Labels};
 use dmrac_control::{Spec, check};
 
-use crate::{MAX_BATCH, v1};
+use crate::{MAX_BATCH, MAX_VERDICTS, v1};
 
 /// A label beyond this many scales is no residual that a vehicle could fly with.
 const MAX_LABEL: f64 = 1e3;
@@ -64,7 +64,7 @@ impl FromIterator<Sample> for v1::Batch {
     fn from_iter<I: IntoIterator<Item = Sample>>(samples: I) -> Self {
         let wire =
             |sample: Sample| v1::Sample { t: sample.t, inputs: sample.inputs.to_vec(), label: sample.label.to_vec() };
-        Self { samples: samples.into_iter().map(wire).collect() }
+        Self { samples: samples.into_iter().map(wire).collect(), ..Self::default() }
     }
 }
 
@@ -76,6 +76,7 @@ impl v1::Batch {
             "a batch holds at most {MAX_BATCH} samples, not {}",
             self.samples.len()
         );
+        ensure!(self.verdicts.len() <= MAX_VERDICTS, "a batch holds at most {MAX_VERDICTS} verdicts");
         let shape = (spec.inputs.len(), spec.outputs());
         let mut samples = Vec::with_capacity(self.samples.len());
         for v1::Sample { t, inputs, label } in &self.samples {

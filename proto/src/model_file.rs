@@ -15,8 +15,8 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
-/// gRPC's limit on a message.
-pub const MAX_BYTES: usize = 4 << 20;
+/// A little under gRPC's limit on a message.
+pub const MAX_BYTES: usize = 4_000_000;
 /// The one key of the file's metadata. With several, their order would differ from run to run.
 const KEY: &str = "dmrac";
 /// Processors round differently, by far less than this.

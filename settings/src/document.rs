@@ -1,20 +1,19 @@
 //! A file or preset, with everything that it is based on merged in.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use crate::Kind;
+use crate::{Kind, files};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// The most files and presets that one document may draw on, in a chain.
 const MAX_DEPTH: usize = 8;
 const FLAGS: &str = "the command line";
 /// The keys whose strings are paths.
-const PATHS: [&str; 3] = ["model", "data", "waypoints"];
+const PATHS: [&str; 4] = ["model", "data", "waypoints", "credentials"];
 /// The tables of a scenario that can name a file or preset of another kind.
 const PARTS: [(&str, Kind); 2] = [("controller", Kind::Controller), ("quadrotor", Kind::Quadrotor)];
 
@@ -44,14 +43,8 @@ impl Document {
 
     /// Reads the text of a file, and nothing that it is based on.
     pub(crate) fn read_table(path: &Path) -> Result<Table> {
-        let read = || -> Result<Table> {
-            let file = std::fs::File::open(path)?;
-            let mut text = String::new();
-            file.take(MAX_BYTES + 1).read_to_string(&mut text).context("it cannot be read as UTF-8 text")?;
-            ensure!(text.len() as u64 <= MAX_BYTES, "it is larger than {MAX_BYTES} bytes");
-            Ok(text.parse()?)
-        };
-        read().with_context(|| path.display().to_string())
+        let parse = |text: String| Ok(text.parse()?);
+        files::read_text(path, MAX_BYTES).and_then(parse).with_context(|| path.display().to_string())
     }
 
     fn load_from(kind: Kind, source: &str, folder: &Path, depth: usize) -> Result<Self> {
@@ -224,7 +217,7 @@ impl Kind {
             Self::Controller => &["multirotor", "law", "gains", "onboard", "features", "adaptation"],
             Self::Scenario => &["controller", "vehicles", "seconds", "quadrotor", "wind", "sensors", "faults"],
             Self::Suite => &["scenarios"],
-            Self::Service => &["listen", "data"],
+            Self::Service => &["listen", "data", "http", "tls"],
             Self::Quadrotor => &["thrust_coefficient"],
         }
     }

@@ -1,12 +1,41 @@
 use anyhow::Result;
+use dmrac_control::check;
+use dmrac_lab::bench::{self, TICK, WAKE_UP};
 
 use crate::output::Output;
 
-pub fn run(output: Output) -> Result<()> {
-    output.text(format!("{:44} {:>10} {:>10}", "microseconds", "median", "99.9%"))?;
-    dmrac_lab::bench::run(|measure| {
-        let tail = measure.p999_microseconds.map_or("-".into(), |tail| format!("{tail:.2}"));
-        output.text(format!("{:44} {:>10.2} {tail:>10}", measure.name, measure.microseconds))?;
+/// The share of a period that waking and the tick may take at their worst.
+const BUDGET: f64 = 0.5;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dmrac bench --rate 500\n  dmrac bench --only train")]
+pub struct Arguments {
+    /// The loop rate that this computer should hold
+    #[arg(long, value_name = "HZ", default_value_t = 100.0)]
+    rate: f64,
+    /// Take only the measures whose names begin with this
+    #[arg(long, value_name = "PREFIX")]
+    only: Option<String>,
+}
+
+pub fn run(Arguments { rate, only }: Arguments, output: Output) -> Result<()> {
+    check::within("--rate", rate, 10.0, 10_000.0)?;
+    output.text(format!("{:44} {:>10} {:>10} {:>10}", "microseconds", "median", "99.9%", "worst"))?;
+    let mut worst = Vec::new();
+    bench::run(&only.unwrap_or_default(), rate, |measure| {
+        let [tail, last] = [measure.p999_microseconds, measure.worst_microseconds]
+            .map(|time| time.map_or("-".into(), |time| format!("{time:.2}")));
+        if [TICK, WAKE_UP].contains(&&*measure.name) {
+            worst.push(measure.worst_microseconds.unwrap_or(measure.microseconds));
+        }
+        output.text(format!("{:44} {:>10.2} {tail:>10} {last:>10}", measure.name, measure.microseconds))?;
         output.object(&measure)
-    })
+    })?;
+    let [wake_up, tick] = worst[..] else { return Ok(()) };
+    let share = (wake_up + tick) * 1e-6 * rate;
+    let verdict = if share <= BUDGET { "holds" } else { "does not reliably hold" };
+    output.text(format!(
+        "\nThis computer {verdict} {rate} Hz: the latest wake-up and the slowest default tick take {:.0}% of a period.",
+        100.0 * share
+    ))
 }

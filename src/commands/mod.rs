@@ -15,6 +15,8 @@ mod compare;
 #[cfg(feature = "ground")]
 mod demo;
 #[cfg(feature = "ground")]
+mod fleet;
+#[cfg(feature = "ground")]
 mod offboard;
 #[cfg(feature = "ground")]
 mod results;
@@ -43,6 +45,9 @@ pub enum Command {
     /// Run the training service
     #[cfg(feature = "ground")]
     Offboard(offboard::Arguments),
+    /// Operate the service: status, history, pin, roll back, export, import, enrol, revoke
+    #[cfg(feature = "ground")]
+    Fleet(fleet::Arguments),
     /// Run simulated vehicles for running daemons
     #[cfg(feature = "ground")]
     SimBridge(sim_bridge::Arguments),
@@ -55,9 +60,9 @@ pub enum Command {
     /// Search a law's gains, and write a configuration
     #[cfg(feature = "ground")]
     Tune(tune::Arguments),
-    /// Time the tick, the network and training on this computer
+    /// Say whether this computer holds a loop rate, and time the tick, the network and training
     #[cfg(feature = "ground")]
-    Bench,
+    Bench(bench::Arguments),
     /// Print a preset as a commented file, or list the presets
     Init(init::Arguments),
     /// Validate a configuration, scenario or suite
@@ -78,6 +83,8 @@ pub fn run(command: Option<Command>, output: Output) -> Result<()> {
         #[cfg(feature = "ground")]
         Some(Command::Offboard(arguments)) => offboard::run(arguments, output),
         #[cfg(feature = "ground")]
+        Some(Command::Fleet(arguments)) => fleet::run(arguments, output),
+        #[cfg(feature = "ground")]
         Some(Command::SimBridge(arguments)) => sim_bridge::run(arguments, output),
         #[cfg(feature = "ground")]
         Some(Command::Sim(arguments)) => sim::run(arguments, output),
@@ -86,7 +93,7 @@ pub fn run(command: Option<Command>, output: Output) -> Result<()> {
         #[cfg(feature = "ground")]
         Some(Command::Tune(arguments)) => tune::run(arguments, output),
         #[cfg(feature = "ground")]
-        Some(Command::Bench) => bench::run(output),
+        Some(Command::Bench(arguments)) => bench::run(arguments, output),
         Some(Command::Order(arguments)) => order::run(arguments, output),
         Some(Command::Probe(arguments)) => probe::run(arguments, output),
         Some(Command::Init(arguments)) => init::run(arguments, output),

@@ -10,15 +10,20 @@ use crate::shutdown::Shutdown;
 const DEFAULT: &str = "service";
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  dmrac offboard --listen 127.0.0.1:14500 --data models")]
+#[command(
+    after_help = "Examples:\n  dmrac offboard --http\n  dmrac offboard --listen 0.0.0.0:14500 --data /var/lib/dmrac"
+)]
 pub struct Arguments {
     /// A service's file or preset
     #[arg(default_value = DEFAULT)]
     config: String,
-    /// A loopback address [default: 127.0.0.1:14500]
+    /// Any but a loopback address needs `dmrac fleet enrol` first [default: 127.0.0.1:14500]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Keep published models in this folder, and start from them [default: dmrac-data]
+    /// Serve the dashboard and /metrics on this address, or this port of loopback [without one: 14580]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "14580")]
+    http: Option<String>,
+    /// The folder for models, buffers and enrolments [default: dmrac-data]
     #[arg(long, value_name = "DIR")]
     data: Option<String>,
     #[command(flatten)]
@@ -34,7 +39,7 @@ pub fn read(document: &Document) -> Result<Settings> {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut document = Document::load(Kind::Service, &arguments.config)?;
-    for (key, value) in [("listen", arguments.listen), ("data", arguments.data)] {
+    for (key, value) in [("listen", arguments.listen), ("http", arguments.http), ("data", arguments.data)] {
         value.into_iter().for_each(|value| document.set(key, value));
     }
     arguments.assignments.apply(&mut document)?;
@@ -43,9 +48,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 
     let stop = arguments.shutdown.flag()?;
     let server = Server::bind(settings)?;
-    let url = format!("http://{}", server.address()?);
+    let (url, dashboard) = (server.url()?, server.dashboard()?);
     tracing::info!(data, "listening on {url}");
-    output.object(&json!({"listening": url}))?;
+    dashboard.iter().for_each(|url| tracing::info!("the dashboard is at {url}"));
+    output.object(&json!({"listening": url, "dashboard": dashboard}))?;
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).ok();
     let watchdog = || sd_notify::notify(false, &[sd_notify::NotifyState::Watchdog]).ok();
     server.run(|| {

@@ -27,9 +27,18 @@ pub struct Arguments {
     /// This vehicle's name at the service
     #[arg(long)]
     name: Option<String>,
-    /// Write each tick's estimate and command to a new file, as JSON lines
+    /// The fleet that it learns with [default: its kind and law, as in multirotor-predictive]
+    #[arg(long, value_name = "NAME")]
+    fleet: Option<String>,
+    /// The file from `dmrac fleet enrol`, for an https:// service. It also gives the name and the fleet
+    #[arg(long, value_name = "FILE")]
+    credentials: Option<String>,
+    /// Record to this new MCAP file [default: dmrac-vehicle/logs/NAME-TIME.mcap]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
+    /// Record nothing
+    #[arg(long, conflicts_with = "log")]
+    no_log: bool,
     #[command(flatten)]
     controller: ControllerFlags,
     #[command(flatten)]
@@ -40,8 +49,12 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut document = Document::load(Kind::Controller, &arguments.config)?;
-    for (key, value) in [("offboard", arguments.offboard), ("name", arguments.name)] {
+    let Arguments { offboard, name, fleet, credentials, .. } = arguments;
+    for (key, value) in [("offboard", offboard), ("name", name), ("fleet", fleet), ("credentials", credentials)] {
         value.into_iter().for_each(|value| document.set(&format!("onboard.{key}"), value));
+    }
+    if arguments.no_log {
+        document.set("onboard.record", false);
     }
     for url in arguments.link {
         document.set(if dmrac_proto::address::Feed::is_url(&url) { "onboard.pose" } else { "onboard.link" }, url);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use dmrac_lab::Flight;
 use dmrac_lab::compare::Table;
+use dmrac_settings::files;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::Output;
@@ -61,9 +62,7 @@ impl Report {
 
     /// Writes `report.html`, or if that exists `report-2.html`, and so on.
     pub fn write(&self, title: &str, introduction: &str, flights: &[Flight]) -> Result<()> {
-        let names = std::iter::once("report.html".into()).chain((2..).map(|number| format!("report-{number}.html")));
-        let path =
-            names.map(|name: String| self.0.join(name)).find(|path| !path.exists()).context("no name is free")?;
+        let path = files::free_name(&self.0.join("report.html"));
         crate::output::write_new(&path, dmrac_lab::report::page(title, introduction, flights).as_bytes())?;
         eprintln!("Report: {}", path.display());
         Ok(())

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use dmrac_lab::{Scenario, flight};
+use dmrac_lab::Scenario;
+use dmrac_lab::flight::Sortie;
 
 use super::flags::{Assignments, ControllerFlags, set_seconds};
 use super::results::{self, Report};
@@ -22,6 +23,9 @@ pub struct Arguments {
     /// Write an HTML report into this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Record to this new MCAP file; further vehicles get NAME-2.mcap and so on
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
     /// Write the last model that was published to a new file
     #[arg(long, value_name = "FILE")]
     save_model: Option<PathBuf>,
@@ -40,7 +44,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.save_model.iter().try_for_each(|path| check_new(path))?;
     let report = arguments.out.as_deref().map(Report::in_folder).transpose()?;
 
-    let flights = flight::fly(&scenario, arguments.seed, report.is_some())?;
+    let mut sortie = Sortie::new(&scenario, arguments.seed, report.is_some())?;
+    arguments.log.iter().try_for_each(|path| sortie.record(path))?;
+    sortie.fly(|_, _| {})?;
+    let flights = sortie.flights()?;
     results::print(&flights, output)?;
     if let Some(report) = report {
         report.write(

@@ -6,7 +6,7 @@ use dmrac_control::{GRAVITY, check};
 use dmrac_lab::scenario::Vehicle;
 use dmrac_lab::{Scenario, Trace};
 use dmrac_onboard::Configuration;
-use dmrac_proto::address::{self, Transport, VehicleLink};
+use dmrac_proto::address::{self, Transport, VehicleLink, reachable};
 use dmrac_proto::autopilot::Firmware;
 use dmrac_sim_bridge::Simulation;
 use dmrac_sim_bridge::score::{Score, Truth};
@@ -88,11 +88,6 @@ fn links(scenario: &Scenario, urls: &[String]) -> Result<Vec<VehicleLink>> {
     let links: Vec<VehicleLink> = scenario.vehicles.iter().enumerate().map(link).collect::<Result<_>>()?;
     ensure!(dmrac_lab::compare::distinct(links.iter()).len() == count, "link: each vehicle needs a daemon of its own");
     Ok(links)
-}
-
-/// A daemon that listens on every address is found on loopback.
-fn reachable(address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() { (std::net::Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }
 
 fn face(vehicle: &Vehicle, link: VehicleLink, firmware: Firmware, simulation: &Simulation) -> Result<Box<dyn Face>> {

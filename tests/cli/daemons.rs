@@ -3,16 +3,16 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use dmrac_lab::Scenario;
-use dmrac_onboard::flight_log;
+use dmrac_onboard::log::Reader;
 use dmrac_sim_bridge::server::{self, Datagrams, Pace};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::{Daemon, PATIENCE, objects, wait_until};
+use crate::{Daemon, PATIENCE, objects};
 
-const ONBOARD: &str = "onboard hummingbird --link udp://127.0.0.1:0";
+pub const ONBOARD: &str = "onboard hummingbird --link udp://127.0.0.1:0";
 
-fn plant(daemon: &Daemon) -> UdpSocket {
+pub fn plant(daemon: &Daemon) -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.connect(daemon.address()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -23,17 +23,16 @@ fn state(t: f64) -> String {
     json!({"t": t, "position": [0, 0, 2], "velocity": [0, 0, 0], "attitude": {"w": 1, "x": 0, "y": 0, "z": 0}, "body_rate": [0, 0, 0]}).to_string()
 }
 
-fn exchange(socket: &UdpSocket, t: f64) -> Value {
+pub fn exchange(socket: &UdpSocket, t: f64) -> Value {
     socket.send(state(t).as_bytes()).unwrap();
     let mut answer = [0; 1024];
     let len = socket.recv(&mut answer).unwrap();
     serde_json::from_slice(&answer[..len]).unwrap()
 }
 
-/// The model on the last whole line of the log.
-fn model_in_use(log: &Path) -> Option<u64> {
-    let text = std::fs::read_to_string(log).unwrap();
-    text.lines().rev().find_map(|line| serde_json::from_str::<flight_log::Line>(line).ok())?.model
+/// The model at the last tick that has reached the log.
+pub fn model_in_use(log: &Path) -> Option<u64> {
+    Reader::open(log).ok()?.ticks().last()?.unwrap().model
 }
 
 #[test]
@@ -83,14 +82,14 @@ fn a_linear_plant_flies_in_real_time() {
 #[test]
 fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
     let folder = tempdir().unwrap();
-    let log = folder.path().join("flight.jsonl");
+    let log = folder.path().join("flight.mcap");
     let first = Daemon::start(folder.path(), "offboard --listen 127.0.0.1:0");
     let restart = format!("offboard --listen {}", first.address());
-    let daemon = Daemon::start(folder.path(), &format!("{ONBOARD} --offboard {} --log flight.jsonl", first.url));
+    let daemon = Daemon::start(folder.path(), &format!("{ONBOARD} --offboard {} --log flight.mcap", first.url));
     let scenario = Scenario::load("fan", &|document| document.assign("seconds=600")).unwrap();
     let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
 
-    // Fly until a model is in use, kill the service, fly 20 s, start it again, and fly until a newer model is in use.
+    // Fly until a model is in use, kill the service, fly 30 s, start it again, and fly until a newer model is in use.
     let (mut service, mut killed_at, mut stale) = (Some(first), None, None);
     let (mut next_look, mut worst) = (1.0, 0.0_f64);
     let mut face = Datagrams::to(daemon.address().parse().unwrap()).unwrap();
@@ -108,7 +107,7 @@ fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
             next_look += 1.0;
             match (killed_at, model_in_use(&log)) {
                 (None, Some(_)) => (service, killed_at) = (None, Some(t)),
-                (Some(killed), model) if service.is_none() && t >= killed + 20.0 => {
+                (Some(killed), model) if service.is_none() && t >= killed + 30.0 => {
                     (service, stale) = (Some(Daemon::start(folder.path(), &restart)), model);
                 }
                 (_, model) if stale.is_some() && model > stale => return ControlFlow::Break(()),
@@ -121,40 +120,7 @@ fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
     assert!(!simulation.is_over() && worst < 0.1, "killed at {killed_at:?}, worst error {worst}");
     assert_eq!(daemon.stop()["ticks"], (simulation.time() * 100.0).round() as u64);
 
-    let lines = flight_log::read(&log).unwrap();
-    let outage = killed_at.unwrap() + 10.0..killed_at.unwrap() + 20.0;
-    assert!(lines.iter().filter(|line| outage.contains(&line.t)).all(|line| line.model == stale));
-}
-
-#[test]
-fn a_newcomer_gets_the_stored_model_and_a_misfit_is_told_why() {
-    let folder = tempdir().unwrap();
-    let fleet = folder.path().join("dmrac-data/multirotor-predictive");
-    std::fs::create_dir_all(&fleet).unwrap();
-    crate::output(
-        folder.path(),
-        "sim fan --seconds 12 --save-model dmrac-data/multirotor-predictive/model-000007.safetensors",
-    );
-    std::fs::write(fleet.join("model-000008.safetensors"), "damaged").unwrap();
-    let service = Daemon::start(folder.path(), "offboard --listen 127.0.0.1:0");
-
-    let newcomer = Daemon::start(folder.path(), &format!("{ONBOARD} --offboard {} --log flight.jsonl", service.url));
-    let (socket, mut t) = (plant(&newcomer), 0.0);
-    wait_until("the model arrived", || {
-        t += 1e-4;
-        exchange(&socket, t);
-        model_in_use(&folder.path().join("flight.jsonl")).is_some()
-    });
-    assert_eq!(std::fs::read_to_string(fleet.join("model-000008.safetensors")).unwrap(), "damaged");
-
-    let errors = folder.path().join("misfit.txt");
-    let arguments = format!(
-        "onboard wing-rock --link udp://127.0.0.1:0 --offboard {} --set onboard.fleet=multirotor-predictive --until-stdin-closes",
-        service.url
-    );
-    let mut command = crate::dmrac(folder.path(), &arguments);
-    let mut misfit =
-        command.stdin(std::process::Stdio::piped()).stderr(std::fs::File::create(&errors).unwrap()).spawn().unwrap();
-    wait_until("the misfit was told", || std::fs::read_to_string(&errors).unwrap().contains("does not fit the fleet"));
-    assert!(misfit.wait().unwrap().success());
+    let ticks = Reader::open(&log).unwrap().ticks().map(Result::unwrap);
+    let outage = killed_at.unwrap() + 10.0..killed_at.unwrap() + 30.0;
+    assert!(ticks.filter(|tick| outage.contains(&tick.t)).all(|tick| tick.model == stale));
 }

@@ -11,8 +11,14 @@ use crate::projection::project;
 const CONSTANT_SPREAD: f64 = 1.0;
 const LINEAR_SPREAD: f64 = 0.3;
 const FEATURE_SPREAD: f64 = 1.0;
-/// With a fleet's prior, this share of those is still added to the fleet's own spread: the next flight may be new.
-const NOVELTY: f64 = 0.3;
+/// With a fleet's prior, these shares of those are still added to the fleet's own spread: the next flight may be new.
+/// The features get little, or a surprise is spread over all of them and comes back as a wrong pattern elsewhere.
+const LINEAR_NOVELTY: f64 = 0.3;
+const FEATURE_NOVELTY: f64 = 0.03;
+/// The standard deviation of the factor between a flight's whole pattern and the fleet's, and the seconds in
+/// which it may wander that far.
+const STRENGTH_SPREAD: f64 = 0.15;
+const STRENGTH_SECONDS: f64 = 2.5;
 
 /// The first rows belong to the weights. Any further ones are states of the law's own.
 pub(super) struct Belief {
@@ -22,6 +28,8 @@ pub(super) struct Belief {
     /// Drift raises no weight's variance beyond this, however long nothing excites it.
     ceiling: DVector<f64>,
     bound: f64,
+    /// One standard deviation of the strongest output's pattern, and its largest feature.
+    strength: Option<(DVector<f64>, usize)>,
 }
 
 impl Belief {
@@ -32,18 +40,43 @@ impl Belief {
         let mut covariance = DMatrix::from_diagonal(&spread.component_mul(&spread));
         if let Some((fleet_mean, fleet_covariance)) = setup.prior {
             mean.rows_mut(0, terms).copy_from(&fleet_mean);
-            let constant = covariance[0];
-            covariance = covariance * NOVELTY.powi(2) + fleet_covariance;
-            covariance[0] += constant;
+            let shares = setup.layout.per_term(1.0, LINEAR_NOVELTY.powi(2), FEATURE_NOVELTY.powi(2));
+            covariance = covariance * DMatrix::from_diagonal(&shares) + fleet_covariance;
         }
         let mut belief = Self {
             mean,
             ceiling: covariance.diagonal(),
             covariance: covariance.resize(terms + own_states, terms + own_states, 0.0),
             bound: setup.bound(),
+            strength: None,
         };
         belief.project();
         belief
+    }
+
+    /// Lets the constant and the features' weights also vary together, in proportion to the fleet's mean head. A wind
+    /// that is stronger or weaker than the fleet's is then one number to learn.
+    pub fn with_strength(mut self, setup: &Setup) -> Self {
+        let (terms, spread) = (self.ceiling.len(), setup.layout.per_term(STRENGTH_SPREAD, 0.0, STRENGTH_SPREAD));
+        for head in setup.prior.iter().flat_map(|(fleet_mean, _)| fleet_mean.column_iter()) {
+            let pattern = head.component_mul(&spread);
+            self.covariance.view_mut((0, 0), (terms, terms)).ger(1.0, &pattern, &pattern, 1.0);
+            self.ceiling += pattern.component_mul(&pattern);
+            let size = |pattern: &DVector<f64>| pattern.rows_range(1..).norm();
+            if self.strength.as_ref().is_none_or(|(strongest, _)| size(strongest) < size(&pattern)) {
+                let at = pattern.rows_range(1..).iamax() + 1;
+                self.strength = Some((pattern, at));
+            }
+        }
+        self
+    }
+
+    /// Lets that strength wander for `dt` seconds, as gusts make it.
+    pub fn drift_in_strength(&mut self, dt: f64) {
+        let Some((pattern, at)) = &self.strength else { return };
+        let room = (self.ceiling[*at] - self.covariance[(*at, *at)]) / pattern[*at].powi(2);
+        let variance = (dt / STRENGTH_SECONDS).min(room).max(0.0);
+        self.covariance.view_mut((0, 0), (pattern.len(), pattern.len())).ger(variance, pattern, pattern, 1.0);
     }
 
     /// Lets each weight wander by `variance(term)`.

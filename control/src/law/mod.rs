@@ -58,7 +58,12 @@ pub enum Memory {
     /// A function of the state, learned on board.
     Weights,
     /// Also deep features, which the service trains.
-    Deep { labels: Labels, bayesian: bool },
+    Deep {
+        labels: Labels,
+        bayesian: bool,
+        /// Whether the head that it had in flight, rather than the trained one, is the better to freeze.
+        keeps_head: bool,
+    },
 }
 
 impl Law {
@@ -67,6 +72,10 @@ impl Law {
             let names: Vec<&str> = LAWS.iter().map(|law| law.name).collect();
             format!("unknown law {name:?}; the laws are {}", names.join(", "))
         })
+    }
+
+    pub fn freezes_as_trained(&self) -> bool {
+        matches!(self.memory, Memory::Deep { keeps_head: false, .. })
     }
 
     pub fn is_deep(&self) -> bool {

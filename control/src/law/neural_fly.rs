@@ -16,7 +16,7 @@ use crate::spec::Labels;
 pub(super) const LAW: Law = Law {
     name: "neural-fly",
     about: "the composite law on learned features, without look-ahead",
-    memory: Memory::Deep { labels: Labels::Measured, bayesian: false },
+    memory: Memory::Deep { labels: Labels::Measured, bayesian: false, keeps_head: false },
     anticipates: false,
     features: |blueprint, model, _| match model {
         Some(model) => blueprint.linear_features().with_basis(Deep::new(model)),

@@ -22,7 +22,7 @@ use crate::spec::Labels;
 pub(super) const LAW: Law = Law {
     name: "predictive",
     about: "a composite law on Bayesian features that looks ahead (the default)",
-    memory: Memory::Deep { labels: Labels::Measured, bayesian: true },
+    memory: Memory::Deep { labels: Labels::Measured, bayesian: true, keeps_head: true },
     anticipates: true,
     features: |blueprint, model, _| match model.map(Deep::new) {
         Some(deep) if blueprint.adaptation.posterior => blueprint.linear_features().with_basis(deep.guarded()),
@@ -62,7 +62,7 @@ impl Filter {
         let deep = setup.gain("feature_drift", 0.0004, "the same for the features");
         let tracking = setup.gain("tracking", 1.0, "weight γ of the tracking error");
         Self {
-            belief: Belief::new(setup, 1),
+            belief: Belief::new(setup, 1).with_strength(setup),
             levels: NoiseLevels::new(setup),
             drift: setup.layout.per_term(constant, linear, deep) * scale,
             plain_terms: 1 + setup.layout.linear,
@@ -93,6 +93,7 @@ impl Filter {
     fn propagate(&mut self, step: &Step) {
         let rates = self.rates();
         let drift = self.levels.drift() * step.dt;
+        self.belief.drift_in_strength(step.dt);
         let plain_drift = drift * (1.0 + UNFAMILIAR_DRIFT * (1.0 - step.trust));
         self.belief.drift(|term| self.drift[term] * if term < self.plain_terms { plain_drift } else { drift });
 

@@ -9,7 +9,7 @@ use crate::spec::Labels;
 pub(super) const DMRAC: Law = Law {
     name: "dmrac",
     about: "the thesis's deep MRAC",
-    memory: Memory::Deep { labels: Labels::Estimated, bayesian: false },
+    memory: Memory::Deep { labels: Labels::Estimated, bayesian: false, keeps_head: false },
     anticipates: false,
     features: |blueprint, model, _| match model {
         Some(model) => Features::default().with_basis(Deep::new(model).averaged()),
@@ -21,7 +21,7 @@ pub(super) const DMRAC: Law = Law {
 pub(super) const S_DMRAC: Law = Law {
     name: "s-dmrac",
     about: "the thesis's stochastic deep MRAC, on the mean of Bayesian features",
-    memory: Memory::Deep { labels: Labels::Estimated, bayesian: true },
+    memory: Memory::Deep { labels: Labels::Estimated, bayesian: true, keeps_head: false },
     ..DMRAC
 };
 

@@ -28,6 +28,9 @@ pub(crate) trait Vehicle: Send {
     /// The commands that it believes were sent.
     fn sent(&mut self) -> &mut DelayLine;
 
+    /// The position or state that the last step wanted.
+    fn reference(&self) -> &[f64];
+
     fn briefing(&self) -> Briefing;
 
     /// Goes on with the flight of another vehicle of the same configuration.

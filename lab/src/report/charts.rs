@@ -98,7 +98,7 @@ fn uncertainty(flight: &Flight, spatial: bool) -> Value {
         data.push(line(
             &format!("estimated {name}"),
             colour,
-            trace.control.iter().map(|row| [row.t, row.estimate[output]]),
+            trace.estimates.iter().map(|(t, estimate)| [*t, estimate[output]]),
         ));
     }
     let unit = if spatial { "force over mass (m/s²)" } else { "uncertainty (unit of u)" };

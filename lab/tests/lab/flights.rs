@@ -9,7 +9,7 @@ fn the_same_seed_gives_the_same_bytes() {
     let bytes = |seed| {
         let flights = fly(&fleet, seed, true).unwrap();
         let one = |flight: &dmrac_lab::Flight| {
-            (serde_json::to_string(&(&flight.outcome, &flight.trace.control)).unwrap(), flight.model.clone().unwrap())
+            (serde_json::to_string(&(&flight.outcome, &flight.trace.estimates)).unwrap(), flight.model.clone().unwrap())
         };
         flights.iter().map(one).collect::<Vec<_>>()
     };
@@ -134,9 +134,9 @@ fn a_broken_rotor_never_crashes_it() {
 #[test]
 fn the_estimate_follows_the_true_residual() {
     let trace = flight("fan", &[]).trace;
-    let rows = trace.truth.iter().zip(&trace.control).filter(|(truth, _)| truth.t > 20.0);
+    let rows = trace.truth.iter().zip(&trace.estimates).filter(|(truth, _)| truth.t > 20.0);
     let pairs: Vec<(f64, f64)> =
-        rows.flat_map(|(truth, line)| truth.residual.iter().copied().zip(line.estimate.clone())).collect();
+        rows.flat_map(|(truth, (_, estimate))| truth.residual.iter().copied().zip(estimate.clone())).collect();
     let (size, miss) = pairs
         .iter()
         .fold((0.0, 0.0), |(size, miss), (truth, estimate)| (size + truth * truth, miss + (truth - estimate).powi(2)));

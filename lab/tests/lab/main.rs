@@ -2,6 +2,7 @@
 
 mod allocation;
 mod campaign;
+mod fleet;
 mod flights;
 mod models;
 mod settings;

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use dmrac_control::Controller;
 use dmrac_onboard::{Event, Pilot, Steward, crew};
 use dmrac_proto::model_file::{decode, encode};
+use dmrac_proto::v1::Offer;
+use dmrac_proto::v1::verdict::Opinion;
 use dmrac_sim_bridge::Simulation;
 
 use crate::{SHORT, flight, scenario};
@@ -17,7 +19,7 @@ struct Rig {
     steward: Steward,
     commands: Vec<Vec<f64>>,
     installed: Vec<f64>,
-    declined: usize,
+    opinions: Vec<Opinion>,
 }
 
 impl Rig {
@@ -25,7 +27,7 @@ impl Rig {
         let scenario = scenario(name, changes);
         let (pilot, steward) = crew(&scenario.vehicles[0].controller.control, None).unwrap();
         let simulation = scenario.simulations(5).next().unwrap().unwrap();
-        Self { simulation, pilot, steward, commands: Vec::new(), installed: Vec::new(), declined: 0 }
+        Self { simulation, pilot, steward, commands: Vec::new(), installed: Vec::new(), opinions: Vec::new() }
     }
 
     fn fly(&mut self, ticks: usize) {
@@ -37,7 +39,7 @@ impl Rig {
             self.commands.push(command.values().to_vec());
             self.steward.poll(|event| match event {
                 Event::Installed { stamp, .. } => self.installed.push(stamp),
-                Event::Declined { .. } => self.declined += 1,
+                Event::Verdict(verdict) => self.opinions.push(verdict.opinion()),
                 _ => {}
             });
         }
@@ -102,7 +104,7 @@ fn a_corrupt_or_mismatched_model_changes_nothing() {
     let mut corrupt = FAN_MODEL.clone();
     *corrupt.last_mut().unwrap() ^= 1;
     let foreign = flight("wing-rock", &SHORT).model.unwrap();
-    for (file, cause) in [(&corrupt[..], "checksum"), (&foreign, "its inputs are"), (b"", "safetensors")] {
+    for (file, cause) in [(&corrupt[..], "checksum"), (&foreign, "its inputs are"), (b"?", "safetensors")] {
         let refusal = format!("{:#}", pestered.steward.offer(file).unwrap_err());
         assert!(refusal.contains(cause), "{refusal}");
     }
@@ -131,7 +133,37 @@ fn a_model_that_predicts_worse_is_declined_and_swaps_keep_their_distance() {
     model.mean.layers[0].values.reverse();
     rig.steward.offer(&encode(&model).unwrap()).unwrap();
     rig.fly(200);
-    assert_eq!((rig.installed.len(), rig.declined), (installed, 1));
+    assert!(rig.installed.len() == installed && rig.opinions.last() != Some(&Opinion::Taken));
+}
+
+#[test]
+fn a_pin_or_a_withdrawal_outranks_the_vehicles_own_judgement() {
+    let mut rig = Rig::new("fan", &[]);
+    let (good, mut poor) = (decode(&FAN_MODEL).unwrap(), decode(&FAN_MODEL).unwrap());
+    poor.version += 1;
+    poor.mean.layers[0].values.reverse();
+    let offer = |model| Offer { model: encode(model).unwrap().into(), ..Offer::default() };
+    let steps = [
+        (offer(&good), Some(good.version)),
+        (offer(&poor), Some(good.version)),
+        (Offer { pinned: true, ..offer(&poor) }, Some(poor.version)),
+        (offer(&good), Some(good.version)),
+        (Offer::default(), Some(good.version)),
+        (Offer { withdrawn: vec![good.version], ..Offer::default() }, None),
+    ];
+    for (step, (offer, flown)) in steps.into_iter().enumerate() {
+        rig.steward.hear(offer).unwrap();
+        rig.fly(500);
+        assert_eq!(rig.pilot.controller.adaptive().version, flown, "at step {step}");
+    }
+}
+
+#[test]
+fn a_model_that_does_harm_is_reported() {
+    let mut rig = Rig::new("fan", &[]);
+    rig.steward.offer(&encode(&crate::supervisor::harmful_model(5.0)).unwrap()).unwrap();
+    rig.fly(300);
+    assert_eq!(rig.opinions, [Opinion::Taken, Opinion::Harmed]);
 }
 
 #[test]

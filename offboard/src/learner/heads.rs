@@ -1,157 +1,105 @@
-//! Linear heads on the features, solved by ridge regression.
-//!
-//! Much of a measured label's error is gust, which lasts for seconds and which the controller answers. A plain
-//! regression would learn that answer backwards: that thrust causes the force it was sent to cancel. So each row is a
-//! sample less `correlation` times the one a moment before, which leaves only the news that nobody had yet answered.
+//! Linear heads on the features, solved by ridge regression. A head has a column for each output.
 
-use dmrac_control::Spec;
-use dmrac_control::spec::{InputSpec, Labels};
 use nalgebra::{DMatrix, DVector};
 
-use super::buffer::Point;
+use super::matmul::View;
 
-/// Where the rows vary by less than this, a head stays near zero however many there are. In a hover nothing moves but
-/// by gust and noise, and what is fitted to that is wrong everywhere else.
-const LEAST_EXCITATION: f64 = 0.003;
-/// The same for labels that the outer layer estimated. They echo the last model, so its errors would grow.
-const LEAST_ESTIMATED_EXCITATION: f64 = 0.15;
-
-/// Turns points into the rows of a regression.
-pub struct Design {
-    linear: Vec<(usize, InputSpec)>,
-    inputs: usize,
-    output_scales: Vec<f64>,
-    correlation: f64,
-    least_excitation: f64,
-}
-
-/// One row for each point. Labels are in scales of the residual.
+/// A regression, with a column for each of its rows. Labels are in scales of the residual.
 pub struct Rows {
-    pub phi: DMatrix<f64>,
-    pub labels: DMatrix<f64>,
+    pub phi: DMatrix<f32>,
+    pub labels: DMatrix<f32>,
     /// The ridge that holds a head towards zero.
-    floor: f64,
-}
-
-impl Design {
-    pub fn new(spec: &Spec, correlation: f64) -> Self {
-        Self {
-            linear: spec.head_inputs().map(|(at, input)| (at, input.clone())).collect(),
-            inputs: spec.inputs.len(),
-            output_scales: spec.output_scales().collect(),
-            correlation,
-            least_excitation: match spec.labels {
-                Labels::Measured => LEAST_EXCITATION,
-                Labels::Estimated => LEAST_ESTIMATED_EXCITATION,
-            },
-        }
-    }
-
-    /// The constant and the linear terms.
-    pub fn plain_terms(&self) -> usize {
-        1 + self.linear.len()
-    }
-
-    /// The samples whose features [`Self::rows`] needs: all the present ones, and then any earlier ones.
-    pub fn samples<'a>(&self, points: &'a [&Point]) -> impl Iterator<Item = &'a [f64]> {
-        let earlier = points.iter().take(if self.correlation > 0.0 { points.len() } else { 0 });
-        points.iter().map(|point| &*point.now).chain(earlier.map(|point| &*point.earlier))
-    }
-
-    /// `features` holds `width` values for each of [`Self::samples`].
-    pub fn rows(&self, points: &[&Point], features: &[f32], width: usize) -> Rows {
-        let (now, earlier) = features.split_at(points.len() * width);
-        let news = |now: f64, earlier: f64| now - self.correlation * earlier;
-        let phi = DMatrix::from_fn(points.len(), self.plain_terms() + width, |row, term| {
-            match term.checked_sub(self.plain_terms()) {
-                Some(feature) => {
-                    let at = row * width + feature;
-                    news(now[at].into(), earlier.get(at).copied().unwrap_or(0.0).into())
-                }
-                None if term == 0 => news(1.0, 1.0),
-                None => {
-                    let (at, input) = &self.linear[term - 1];
-                    news(input.linear_term(points[row].now[*at]), input.linear_term(points[row].earlier[*at]))
-                }
-            }
-        });
-        let labels = DMatrix::from_fn(points.len(), self.output_scales.len(), |row, output| {
-            news(points[row].now[self.inputs + output], points[row].earlier[self.inputs + output])
-                / self.output_scales[output]
-        });
-        Rows { phi, labels, floor: self.least_excitation.powi(2) * points.len() as f64 }
-    }
-
-    /// Carries a gradient with respect to the rows' features back to the layout of [`Self::rows`]'s `features`.
-    pub fn feature_gradient(&self, gradient: &DMatrix<f64>) -> Vec<f32> {
-        let mut all: Vec<f32> = gradient.transpose().iter().map(|value| *value as f32).collect();
-        if self.correlation > 0.0 {
-            all.extend_from_within(..);
-            all[gradient.len()..].iter_mut().for_each(|value| *value *= -self.correlation as f32);
-        }
-        all
-    }
+    pub floor: f32,
 }
 
 /// The normal equations of some rows.
 pub struct Normal {
-    gram: DMatrix<f64>,
-    moments: DMatrix<f64>,
+    pub gram: DMatrix<f32>,
+    pub moments: DMatrix<f32>,
+}
+
+pub struct Fit {
+    pub head: DMatrix<f32>,
+    /// The sum of each output's squared misses, after clipping.
+    pub squares: DVector<f32>,
+    /// For the features, with a column for each row.
+    pub gradient: DMatrix<f32>,
+}
+
+fn stiffened(mut gram: DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
+    (0..gram.nrows()).for_each(|term| gram[(term, term)] += ridge);
+    gram
+}
+
+/// Zero, where rounding has left `matrix` short of positive definite.
+fn solved(matrix: DMatrix<f32>, mut right: DMatrix<f32>) -> DMatrix<f32> {
+    match matrix.cholesky() {
+        Some(factor) => factor.solve_mut(&mut right),
+        None => right.fill(0.0),
+    }
+    right
 }
 
 impl Rows {
     pub fn normal(&self) -> Normal {
-        let transposed = self.phi.transpose();
-        let floor = DMatrix::identity(self.phi.ncols(), self.phi.ncols()) * self.floor;
-        Normal { gram: &transposed * &self.phi + floor, moments: transposed * &self.labels }
+        let phi = View::of(&self.phi);
+        let gram = stiffened(phi.times(phi.transposed()), self.floor);
+        Normal { gram, moments: phi.times(View::of(&self.labels).transposed()) }
     }
 
-    pub fn misses(&self, head: &DMatrix<f64>) -> DMatrix<f64> {
-        &self.labels - &self.phi * head
+    pub fn misses(&self, head: &DMatrix<f32>) -> DMatrix<f32> {
+        let mut misses = View::of(head).transposed().times(View::of(&self.phi));
+        misses.as_mut_slice().iter_mut().zip(self.labels.as_slice()).for_each(|(miss, label)| *miss = label - *miss);
+        misses
     }
 
-    /// Solves the head, and returns it with the loss `½ Σ weight (|misses|² + what holds the head)` over the
-    /// outputs, and that loss's gradient for the last `width` columns of `phi`. The head is at the loss's minimum, so
-    /// how it moves with `phi` adds nothing to the gradient.
-    pub fn loss(&self, anchor: &DMatrix<f64>, ridge: f64, weights: &DVector<f64>, width: usize) -> Fit {
-        let head = self.normal().solve(anchor, ridge);
-        let mut misses = self.misses(&head);
-        let squares = DVector::from_iterator(weights.len(), misses.column_iter().map(|column| column.norm_squared()));
-        let size = |matrix: &DMatrix<f64>| {
-            matrix.column_iter().zip(weights).map(|(column, weight)| weight * column.norm_squared()).sum::<f64>()
-        };
-        let strain = ridge * size(&(&head - anchor)) + self.floor * size(&head);
-        misses.column_iter_mut().zip(weights).for_each(|(mut column, weight)| column *= -weight);
-        let gradient = misses * head.rows(head.nrows() - width, width).transpose();
-        Fit { loss: (squares.dot(weights) + strain) / 2.0, head, squares, gradient }
+    /// As [`Normal::solve`]. With fewer rows than terms, the same head comes from a smaller system.
+    fn solve(&self, anchor: &DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
+        if self.phi.ncols() >= self.phi.nrows() {
+            return self.normal().solve(anchor, ridge);
+        }
+        let (phi, hold) = (View::of(&self.phi), ridge + self.floor);
+        let centre = anchor * (ridge / hold);
+        let dual = solved(stiffened(phi.transposed().times(phi), hold), self.misses(&centre).transpose());
+        centre + phi.times(View::of(&dual))
     }
-}
 
-pub struct Fit {
-    pub head: DMatrix<f64>,
-    /// The sum of squared misses of each output.
-    pub squares: DVector<f64>,
-    pub loss: f64,
-    pub gradient: DMatrix<f64>,
+    /// Solves the head, and gives the gradient of `½ Σ |misses|² / (noise · rows)` over the outputs, for the last `width`
+    /// terms. The head is at the minimum of that and of what holds it, so how it moves adds nothing to the gradient.
+    /// A miss counts for at most `clip` standard deviations, as in Huber's loss.
+    pub fn fit(&self, anchor: &DMatrix<f32>, ridge: f32, noise: &[f32], clip: f32, width: usize) -> Fit {
+        let head = self.solve(anchor, ridge);
+        let (mut misses, mut squares) = (self.misses(&head), DVector::zeros(noise.len()));
+        let limits: Vec<f32> = noise.iter().map(|noise| clip * noise.sqrt()).collect();
+        for row in misses.as_mut_slice().chunks_exact_mut(noise.len()) {
+            for ((miss, limit), square) in row.iter_mut().zip(&limits).zip(squares.as_mut_slice()) {
+                *miss = miss.max(-limit).min(*limit);
+                *square += *miss * *miss;
+            }
+        }
+        let mut slopes = head.rows(head.nrows() - width, width).into_owned();
+        slopes.column_iter_mut().zip(noise).for_each(|(mut slope, noise)| slope /= -noise * misses.ncols() as f32);
+        Fit { gradient: View::of(&slopes).times(View::of(&misses)), head, squares }
+    }
 }
 
 impl Normal {
     /// The head that minimises `|labels - phi·head|² + ridge |head - anchor|²`.
-    pub fn solve(&self, anchor: &DMatrix<f64>, ridge: f64) -> DMatrix<f64> {
-        let stiffened = &self.gram + DMatrix::identity(anchor.nrows(), anchor.nrows()) * ridge;
-        stiffened.cholesky().map_or_else(|| anchor.clone(), |factor| factor.solve(&(&self.moments + anchor * ridge)))
+    pub fn solve(&self, anchor: &DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
+        solved(stiffened(self.gram.clone(), ridge), &self.moments + anchor * ridge)
     }
 
-    /// The anchor that suits all `segments` best, when each has its own head. `decay` holds it towards zero.
-    pub fn best_anchor(segments: &[Self], ridge: f64, decay: f64) -> Option<DMatrix<f64>> {
+    /// The anchor that suits the weighted `segments` best, when each has its own head. `decay` holds it towards zero.
+    pub fn best_anchor(segments: &[Self], weights: &[f32], ridge: f32, decay: f32) -> Option<DMatrix<f32>> {
         let (terms, outputs) = segments.first()?.moments.shape();
-        let mut pooled = Self { gram: DMatrix::zeros(terms, terms), moments: DMatrix::zeros(terms, outputs) };
-        for segment in segments {
-            let factor = (&segment.gram / ridge + DMatrix::identity(terms, terms)).cholesky()?;
-            pooled.gram += factor.solve(&segment.gram);
-            pooled.moments += factor.solve(&segment.moments);
+        let (mut gram, mut moments) =
+            (DMatrix::<f64>::identity(terms, terms) * f64::from(decay), DMatrix::zeros(terms, outputs));
+        for (segment, weight) in segments.iter().zip(weights) {
+            let factor = (stiffened(segment.gram.clone(), ridge) / (ridge * weight)).cast::<f64>().cholesky()?;
+            gram += factor.solve(&segment.gram.clone().cast());
+            moments += factor.solve(&segment.moments.clone().cast());
         }
-        Some(pooled.solve(&DMatrix::zeros(terms, outputs), decay))
+        Some(gram.cholesky()?.solve(&moments).cast())
     }
 }
 
@@ -159,22 +107,36 @@ impl Normal {
 mod tests {
     use super::*;
 
+    fn wavy(rows: usize, columns: usize, rate: f32) -> DMatrix<f32> {
+        DMatrix::from_fn(rows, columns, |row, column| (rate * (column * column + 7 * column * row + row) as f32).sin())
+    }
+
     #[test]
     fn the_gradient_through_the_solved_head_matches_finite_differences() {
-        let wavy = |rows, columns, rate: f64| {
-            DMatrix::from_fn(rows, columns, |row, column| (rate * (row * row + 7 * column * row + column) as f64).sin())
-        };
-        let mut rows = Rows { phi: wavy(20, 5, 0.37), labels: wavy(20, 2, 1.1), floor: 0.2 };
-        let (anchor, weights) = (wavy(5, 2, 2.3), DVector::from_vec(vec![1.0, 3.0]));
-        let gradient = rows.loss(&anchor, 0.3, &weights, 3).gradient;
-        for (row, feature) in (0..20).flat_map(|row| (0..3).map(move |feature| (row, feature))) {
-            let mut moved = |by: f64| {
-                rows.phi[(row, 2 + feature)] += by;
-                rows.loss(&anchor, 0.3, &weights, 3).loss
-            };
-            let slope = (moved(1e-6) - moved(-2e-6)) / 2e-6;
-            moved(1e-6);
-            assert!((slope - gradient[(row, feature)]).abs() < 1e-6);
+        let (anchor, noise) = (wavy(5, 2, 2.3), [0.05, 0.02]);
+        for count in [3, 20] {
+            let mut rows = Rows { phi: wavy(5, count, 0.37), labels: wavy(2, count, 1.1), floor: 0.2 };
+            let fit = rows.fit(&anchor, 0.3, &noise, f32::INFINITY, 3);
+            assert!((&fit.head - rows.normal().solve(&anchor, 0.3)).amax() < 1e-5);
+            for (feature, row) in (0..count).flat_map(|row| (0..3).map(move |feature| (feature, row))) {
+                let mut moved = |by: f32| {
+                    rows.phi[(2 + feature, row)] += by;
+                    let Fit { head, squares, .. } = rows.fit(&anchor, 0.3, &noise, f32::INFINITY, 3);
+                    let strain = |output| {
+                        0.3 * (&head - &anchor).column(output).norm_squared() + 0.2 * head.column(output).norm_squared()
+                    };
+                    (0..2)
+                        .map(|output| (squares[output] + strain(output)) / (2.0 * noise[output] * count as f32))
+                        .sum::<f32>()
+                };
+                let slope = (moved(0.01) - moved(-0.02)) / 0.02;
+                moved(0.01);
+                assert!(
+                    (slope - fit.gradient[(feature, row)]).abs() < 5e-3,
+                    "{slope} against {}",
+                    fit.gradient[(feature, row)]
+                );
+            }
         }
     }
 }

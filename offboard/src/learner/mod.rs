@@ -2,12 +2,18 @@
 
 mod appraisal;
 mod buffer;
+mod design;
 mod heads;
+mod matmul;
 mod net;
+mod screen;
 mod settings;
 mod trainer;
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
 use dmrac_control::features::{Deep, Features};
 use dmrac_control::label::Sample;
 use dmrac_control::model::{Extractor, Prior};
@@ -15,16 +21,20 @@ use dmrac_control::network::Network;
 use dmrac_control::spec::Labels;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
 
 use self::appraisal::{Group, appraise, groups};
-use self::buffer::Buffer;
 pub use self::buffer::Source;
-use self::heads::Design;
+use self::buffer::{Buffer, Segment};
+use self::design::Design;
+pub use self::screen::{Standing, Suspicion};
 pub use self::settings::Settings;
-use self::trainer::Trainer;
+use self::trainer::{Progress, Trainer};
 
 /// A round of training is due after this many new samples: a second of one vehicle's flight.
 const ROUND: usize = 20;
+/// A round goes through the whole buffer, so it also waits for one new sample in this many.
+const ROUND_SHARE: usize = 50;
 /// The most steps in a round, so that a large fleet still gets its models often.
 const MAX_STEPS: usize = 2000;
 /// A model is judged on no fewer held-out samples than this.
@@ -44,6 +54,15 @@ pub struct Learner {
     features: Features,
     published: Option<Model>,
     fresh: usize,
+    /// Training steps so far.
+    pub steps: u64,
+}
+
+/// A learner's buffer and optimiser, to be stored.
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    segments: Vec<Segment>,
+    progress: Progress,
 }
 
 /// What a round of training came to.
@@ -67,12 +86,38 @@ impl Learner {
             features: Features::default(),
             published,
             fresh: 0,
+            steps: 0,
         };
-        learner.adopt_features(&learner.snapshot()?);
+        learner.adopt_features(&learner.snapshot());
         Ok(learner)
     }
 
-    pub fn ingest(&mut self, source: Source, samples: &[Sample]) {
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { segments: self.buffer.segments().cloned().collect(), progress: self.trainer.progress() }
+    }
+
+    /// For a learner that has seen no samples.
+    pub fn resume(&mut self, Checkpoint { segments, progress }: Checkpoint) -> Result<()> {
+        let width = self.spec.inputs.len() + self.spec.outputs();
+        let mut points = segments.iter().flat_map(|segment| &segment.points);
+        ensure!(points.all(|point| point.now.len() == width && point.earlier.len() == width), "it is another fleet's");
+        self.trainer.resume(progress);
+        self.buffer.restore(segments);
+        self.adopt_features(&self.snapshot());
+        self.screen();
+        Ok(())
+    }
+
+    /// Forgets the training since `model`, and keeps the samples.
+    pub fn go_back_to(&mut self, model: Option<Model>) -> Result<()> {
+        let settings = Settings { seed: self.settings.seed.wrapping_add(self.steps), ..self.settings.clone() };
+        self.trainer = Trainer::new(&self.spec, &settings, model.as_ref())?;
+        self.published = model;
+        self.adopt_features(&self.snapshot());
+        Ok(())
+    }
+
+    pub fn ingest(&mut self, source: &Source, samples: &[Sample]) {
         for sample in samples {
             let mut phi = DVector::zeros(self.features.layout().terms());
             self.features.evaluate(&sample.inputs, phi.as_mut_slice());
@@ -80,35 +125,58 @@ impl Learner {
         }
     }
 
-    /// The source will send no more.
-    pub fn end(&mut self, source: Source) {
-        self.buffer.end(source);
+    /// Whatever else comes on this connection does not follow on.
+    pub fn end(&mut self, connection: u64) {
+        self.buffer.end(connection);
     }
 
     pub fn buffered(&self) -> usize {
         self.buffer.size()
     }
 
+    /// For each vehicle in the buffer, how many samples it has there and how its latest ones were judged.
+    pub fn standings(&self) -> BTreeMap<Arc<str>, (usize, Standing)> {
+        let mut standings = BTreeMap::<_, (usize, Standing)>::new();
+        for segment in self.buffer.segments() {
+            let (held, standing) = standings.entry(segment.vehicle.clone()).or_default();
+            *held += segment.points.len();
+            if segment.points.len() >= buffer::MIN_SEGMENT && segment.standing.judged {
+                *standing = segment.standing;
+            }
+        }
+        standings
+    }
+
+    fn screen(&mut self) {
+        self.buffer.rate(screen::standings(&self.buffer.segments().collect::<Vec<_>>(), &self.spec));
+    }
+
     /// Trains for as long as the new samples have earned, if a round is due.
     pub fn train(&mut self) -> Result<Option<Round>> {
-        if self.fresh < ROUND {
+        if self.fresh < ROUND.max(self.buffer.size() / ROUND_SHARE) {
             return Ok(None);
         }
-        let steps = (std::mem::take(&mut self.fresh) as f64 * self.settings.steps_per_sample) as usize;
-        let groups = groups(&self.buffer, self.spec.labels);
+        self.round(MAX_STEPS.min((self.fresh as f64 * self.settings.steps_per_sample) as usize))
+    }
+
+    /// Only the steps of a round, for timing them.
+    pub fn practise(&mut self, steps: usize) -> Result<()> {
+        self.trainer.train(&groups(&self.buffer, &self.design, self.spec.labels), steps)
+    }
+
+    /// Trains for `steps` steps, and judges the result if there are samples enough.
+    pub fn round(&mut self, steps: usize) -> Result<Option<Round>> {
+        self.fresh = 0;
+        self.screen();
+        let groups = groups(&self.buffer, &self.design, self.spec.labels);
         if groups.is_empty() {
             return Ok(None);
         }
-        self.trainer.rescale(self.buffer.points());
-        self.trainer.train(&groups, &self.design, steps.min(MAX_STEPS))?;
-        let mut candidate = self.snapshot()?;
-        candidate.draws = self
-            .trainer
-            .net
-            .draws(self.settings.draws, &mut self.trainer.random)?
-            .into_iter()
-            .map(Extractor::new)
-            .collect();
+        self.trainer.train(&groups, steps)?;
+        self.steps += steps as u64;
+        let mut candidate = self.snapshot();
+        let draws = self.trainer.net.draws(self.settings.draws, &mut self.trainer.random);
+        candidate.draws = draws.into_iter().map(Extractor::new).collect();
         describe_samples(&mut candidate, &groups);
         let round = self.judge(candidate.clone(), &groups);
         self.adopt_features(&candidate);
@@ -119,10 +187,10 @@ impl Learner {
     }
 
     fn judge(&self, mut candidate: Model, groups: &[Group]) -> Option<Round> {
-        if groups.iter().map(|group| group.held_out.len()).sum::<usize>() < MIN_HELD_OUT {
+        if groups.iter().map(|group| group.held_out.size()).sum::<usize>() < MIN_HELD_OUT {
             return None;
         }
-        let appraise = |model| appraise(groups, &self.design, model, &self.spec, &self.settings);
+        let appraise = |model| appraise(groups, model, &self.spec, &self.settings);
         let (appraisal, loss_to_beat) = (appraise(Some(&candidate))?, appraise(self.published.as_ref())?.loss);
         let loss = appraisal.loss;
         let published = (loss < MARGIN * loss_to_beat).then(|| {
@@ -133,16 +201,16 @@ impl Learner {
     }
 
     /// The network as it stands, as the next version, with no draws and no prior yet.
-    fn snapshot(&self) -> Result<Model> {
-        Ok(Model {
+    fn snapshot(&self) -> Model {
+        Model {
             version: self.published.as_ref().map_or(0, |model| model.version) + 1,
             spec: self.spec.clone(),
             scaling: self.trainer.scaling.clone(),
-            mean: Extractor::new(self.trainer.net.mean()?),
+            mean: Extractor::new(self.trainer.net.mean()),
             draws: Vec::new(),
             familiar: 0.0,
             prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
-        })
+        }
     }
 
     fn adopt_features(&mut self, model: &Model) {

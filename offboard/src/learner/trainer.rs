@@ -1,23 +1,31 @@
 //! Trains the features that all segments share, solving each segment's head inside the step.
 
 use anyhow::Result;
+use candle_core::{Device, Tensor};
 use dmrac_control::model::Scaling;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
-use rand::seq::IndexedRandom;
+use rand::distr::weighted::WeightedIndex;
+use rand::seq::index;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
+use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::appraisal::{DECAY, Group};
-use super::buffer::Point;
-use super::heads::Design;
-use super::net::{Net, Objective};
+use super::design::Table;
+use super::heads::Fit;
+use super::net::{Net, Objective, Optimiser};
 
 /// The share of the way that the mean head and the noise levels move towards those of each batch.
-const FOLLOW: f64 = 0.05;
+const FOLLOW: f32 = 0.05;
+/// Samples beyond this many weaken the weights' prior no further. No model is exactly right, and given the freedom the
+/// network learns the accidents of the fleet's paths, which mislead a vehicle on another.
+const MAX_EVIDENCE: usize = 900;
 /// The least variance of a label's error, in squared scales.
-const LEAST_NOISE: f64 = 1e-6;
+const LEAST_NOISE: f32 = 1e-6;
+/// A miss counts for at most this many standard deviations. Larger ones are glitches, or a wind that was changing.
+const CLIP: f32 = 2.5;
 
 pub struct Trainer {
     spec: Spec,
@@ -25,10 +33,21 @@ pub struct Trainer {
     pub net: Net,
     pub scaling: Scaling,
     /// The mean of the segments' heads.
-    anchor: DMatrix<f64>,
-    /// The variance of the misses, for each channel. It weighs the channels against each other and the prior.
-    noise: Vec<f64>,
+    anchor: DMatrix<f32>,
+    /// For each output, the variance of its channel's misses. It weighs the channels against each other and the prior.
+    noise: Vec<f32>,
     pub random: Xoshiro256PlusPlus,
+}
+
+/// All that training needs to go on where it stopped.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    net: Optimiser,
+    centre: Vec<f64>,
+    scale: Vec<f64>,
+    /// By columns.
+    anchor: Vec<f32>,
+    noise: Vec<f32>,
 }
 
 impl Trainer {
@@ -50,14 +69,30 @@ impl Trainer {
             net,
             scaling,
             anchor,
-            noise: vec![1e-3; spec.channels.len()],
+            noise: vec![1e-3; spec.outputs()],
             random,
         })
     }
 
+    pub fn progress(&self) -> Progress {
+        let Scaling { centre, scale } = self.scaling.clone();
+        let (anchor, noise) = (self.anchor.as_slice().into(), self.noise.clone());
+        Progress { net: self.net.optimiser(), centre, scale, anchor, noise }
+    }
+
+    /// Progress with a network of another shape than the configured one is of no use, and changes nothing.
+    pub fn resume(&mut self, Progress { net, centre, scale, anchor, noise }: Progress) {
+        let sizes = [self.scaling.centre.len(), self.scaling.scale.len(), self.anchor.len(), self.noise.len()];
+        if [centre.len(), scale.len(), anchor.len(), noise.len()] == sizes && self.net.resume(net) {
+            self.anchor.copy_from_slice(&anchor);
+            (self.scaling, self.noise) = (Scaling { centre, scale }, noise);
+        }
+    }
+
     /// Scales anew each input whose samples have left the range that it was scaled for. The rest stay, since any
     /// change undoes some training.
-    pub fn rescale<'a>(&mut self, points: impl Iterator<Item = &'a Point> + Clone) {
+    fn rescale(&mut self, groups: &[Group]) {
+        let points = groups.iter().flat_map(|group| &group.training);
         for (index, (at, input)) in self.spec.deep_inputs().enumerate() {
             let values = DVector::from_vec(points.clone().map(|point| point.now[at]).collect());
             let (mean, spread) = (values.mean(), values.variance().sqrt().max(input.scale));
@@ -69,55 +104,54 @@ impl Trainer {
     }
 
     /// Takes `steps` steps, with a learning rate that falls towards zero so that the last weights are settled.
-    pub fn train(&mut self, groups: &[Group], design: &Design, steps: usize) -> Result<()> {
+    pub fn train(&mut self, groups: &[Group], steps: usize) -> Result<()> {
+        self.rescale(groups);
         let total: usize = groups.iter().map(|group| group.training.len()).sum();
         let objective = Objective {
             prior: self.settings.weight_prior as f32,
-            penalty: (self.settings.temperature / total as f64) as f32,
+            penalty: (self.settings.temperature / total.min(MAX_EVIDENCE) as f64) as f32,
         };
+        let masses = WeightedIndex::new(groups.iter().map(Group::mass))?;
+        // The network's inputs for each group that fits one batch, once it has been chosen.
+        let mut whole: Vec<Option<Tensor>> = vec![None; groups.len()];
         for step in 0..steps {
-            // Each point is as likely as any other.
-            let mut chosen = self.random.random_range(0..total);
-            let group = groups
-                .iter()
-                .find(|group| chosen.checked_sub(group.training.len()).map(|rest| chosen = rest).is_none());
-            let points = &group.unwrap_or(&groups[0]).training;
-            let batch: Vec<&Point> = points.sample(&mut self.random, self.settings.batch).copied().collect();
-            let rate = self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0);
-            self.step(&batch, design, objective, rate)?;
+            let chosen = self.random.sample(&masses);
+            let table = &groups[chosen].table;
+            let rate = (self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0)) as f32;
+            if table.size() > self.settings.batch {
+                let batch =
+                    table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
+                self.step(&batch, &self.inputs(&batch)?, objective, rate)?;
+            } else {
+                let x = whole[chosen].take().map_or_else(|| self.inputs(table), Ok)?;
+                self.step(table, whole[chosen].insert(x), objective, rate)?;
+            }
         }
         Ok(())
     }
 
-    fn step(&mut self, batch: &[&Point], design: &Design, objective: Objective, rate: f64) -> Result<()> {
-        let Self { spec, settings, net, scaling, anchor, noise, random } = self;
-        let mut x = Vec::with_capacity(2 * batch.len() * scaling.scale.len());
-        for sample in design.samples(batch) {
-            x.extend(scaling.apply(spec.deep_inputs().map(|(at, _)| sample[at])));
-        }
-        let count = batch.len() as f64;
-        let loss = |features: &[f32]| {
-            let weights = spec
-                .channels
-                .iter()
-                .zip(&*noise)
-                .flat_map(|(channel, noise)| std::iter::repeat_n(1.0 / (noise * count), channel.outputs));
-            let weights = DVector::from_iterator(spec.outputs(), weights);
-            let fit = design.rows(batch, features, settings.features()).loss(
-                anchor,
-                settings.ridge,
-                &weights,
-                settings.features(),
-            );
-            if fit.loss.is_finite() {
-                anchor.zip_apply(&fit.head, |anchor, head| *anchor += FOLLOW * (head - (1.0 + DECAY) * *anchor));
-                for (noise, outputs) in noise.iter_mut().zip(spec.ranges()) {
-                    *noise += FOLLOW * (fit.squares.rows_range(outputs).mean() / count + LEAST_NOISE - *noise);
+    fn inputs(&self, table: &Table) -> Result<Tensor> {
+        let deep: Vec<usize> = self.spec.deep_inputs().map(|(at, _)| at).collect();
+        let mut x = Vec::with_capacity(table.samples.len() * deep.len());
+        table.samples.iter().for_each(|sample| x.extend(self.scaling.apply(deep.iter().map(|at| sample[*at]))));
+        Ok(Tensor::from_vec(x, (table.samples.len(), deep.len()), &Device::Cpu)?)
+    }
+
+    fn step(&mut self, batch: &Table, x: &Tensor, objective: Objective, rate: f32) -> Result<()> {
+        let Self { spec, settings, net, anchor, noise, random, .. } = self;
+        let slope = |features: &[f32]| {
+            let rows = batch.rows(features, settings.features());
+            let Fit { head, squares, gradient } =
+                rows.fit(anchor, settings.ridge as f32, noise, CLIP, settings.features());
+            if (head.sum() + squares.sum()).is_finite() {
+                anchor.zip_apply(&head, |anchor, head| *anchor += FOLLOW * (head - (1.0 + DECAY) * *anchor));
+                for outputs in spec.ranges() {
+                    let found = squares.rows_range(outputs.clone()).mean() / batch.size() as f32 + LEAST_NOISE;
+                    noise[outputs].iter_mut().for_each(|noise| *noise += FOLLOW * (found - *noise));
                 }
             }
-            (fit.loss as f32, design.feature_gradient(&fit.gradient))
+            batch.feature_gradient(gradient)
         };
-        net.step(x, loss, objective, rate as f32, random)?;
-        Ok(())
+        Ok(net.step(x, slope, objective, rate, random)?)
     }
 }

@@ -4,11 +4,11 @@
 //! that ask, and when it goes, the next to find the port free takes its place within a few frames.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dmrac_proto::address::{Feed, any_port};
+use dmrac_proto::address::{Feed, any_port, reachable};
 use dmrac_proto::vicon;
 
 use super::{Sighting, Source};
@@ -66,20 +66,11 @@ fn bind(address: SocketAddr) -> std::io::Result<UdpSocket> {
     socket.set_read_timeout(Some(WAIT)).map(|()| socket)
 }
 
-/// Where the daemon that has the port can be reached from this computer.
-fn leader(address: SocketAddr) -> SocketAddr {
-    match address {
-        SocketAddr::V4(_) if address.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        SocketAddr::V6(_) if address.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
-        _ => address,
-    }
-}
-
 impl Vicon {
     pub fn open(feed: &Feed) -> Result<Self> {
         let first = bind(feed.address);
         let leads = !first.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-        let socket = if leads { first } else { bind(any_port(leader(feed.address))) };
+        let socket = if leads { first } else { bind(any_port(reachable(feed.address))) };
         let socket = socket
             .with_context(|| format!("cannot listen on {}, which must be an address of this computer", feed.address))?;
         let clock = FrameClock { period: feed.rate.map(f64::recip), last: None, frames: 0.0, t: 0.0, start: 0.0 };
@@ -90,7 +81,7 @@ impl Vicon {
         if let Some(socket) = silent.then(|| bind(self.feed.address).ok()).flatten() {
             (self.socket, self.leads) = (socket, true);
         } else if silent || now() - self.asked > REQUEST_EVERY {
-            self.socket.send_to(REQUEST, leader(self.feed.address)).ok();
+            self.socket.send_to(REQUEST, reachable(self.feed.address)).ok();
             self.asked = now();
         }
     }

@@ -1,11 +1,11 @@
 //! A VRPN client that connects again by itself.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use dmrac_proto::address::Feed;
+use dmrac_proto::address::{Feed, is_passing};
 use dmrac_proto::vrpn::{COOKIE, Decoder};
 
 use super::{Sighting, Source};
@@ -53,9 +53,7 @@ impl Vrpn {
                     });
                 })?;
             }
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) =>
-            {
+            Err(error) if is_passing(&error) => {
                 ensure!(now() - self.heard < SILENCE, "the server sends nothing");
             }
             Err(error) => return Err(error.into()),

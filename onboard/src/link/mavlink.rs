@@ -190,7 +190,9 @@ impl Link for Mavlink {
             (_, Steering::Attitude(attitude)) => Steering::Attitude(self.q_autopilot_world * attitude),
             (_, other) => other,
         };
-        let throttle = self.settings.throttle.for_load(thrust / self.weight);
+        let boosted = self.session.angle_boost == Some(true);
+        let boost = if boosted { autopilot::angle_boost(self.session.estimate.q_world_body) } else { 1.0 };
+        let throttle = self.settings.throttle.for_load(thrust / self.weight) / boost;
         autopilot::setpoint(stamp, target, throttle, steering).inspect(|message| self.session.send(message));
     }
 }

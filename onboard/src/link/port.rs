@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dmrac_proto::address::{Transport, any_port};
+use dmrac_proto::address::{Transport, any_port, is_passing};
 
 const WAIT: Duration = Duration::from_millis(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
@@ -105,10 +105,9 @@ impl Read for Port {
                 .map(|stream| self.stream = Some(stream))
                 .and(Err(ErrorKind::TimedOut.into())),
         };
-        let passing = [ErrorKind::WouldBlock, ErrorKind::TimedOut, ErrorKind::Interrupted];
         match result {
             Ok(len) if len > 0 => return Ok(len),
-            Err(error) if passing.contains(&error.kind()) && self.stream.is_some() => {}
+            Err(error) if is_passing(&error) && self.stream.is_some() => {}
             _ => {
                 self.stream = None;
                 std::thread::sleep(WAIT);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use dmrac_proto::address::Transport;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{
-    self, Estimate, Firmware, GUIDED_OPTIONS, MavHeader, MavlinkReader, MessageData, THRUST_AS_THRUST,
+    self, ANGLE_BOOST, Estimate, Firmware, GUIDED_OPTIONS, MavHeader, MavlinkReader, MessageData, THRUST_AS_THRUST,
 };
 
 use super::port::Port;
@@ -28,10 +28,13 @@ pub(crate) struct Session {
     system: Option<u8>,
     /// Its firmware, system and component, from its first heartbeat.
     pub autopilot: Option<(Firmware, (u8, u8))>,
+    /// When its last heartbeat came, and whether it was armed.
     heartbeat: (f64, bool),
+    in_our_mode: bool,
     pub landed: Option<bool>,
     /// Whether ArduCopter reads thrust as thrust, once it has said.
     pub thrust_as_thrust: Option<bool>,
+    pub angle_boost: Option<bool>,
     /// Its `t` and `position_t` are steady.
     pub estimate: Estimate,
     raw: Estimate,
@@ -58,6 +61,8 @@ impl Session {
             system,
             autopilot: None,
             heartbeat: (f64::MIN, false),
+            in_our_mode: false,
+            angle_boost: None,
             landed: None,
             thrust_as_thrust: None,
             estimate: Estimate::default(),
@@ -74,7 +79,7 @@ impl Session {
     }
 
     pub fn obeys(&self) -> bool {
-        self.heartbeat.1 && now() - self.heartbeat.0 < HEARTBEAT_TIMEOUT
+        self.in_our_mode && self.heartbeat.1 && now() - self.heartbeat.0 < HEARTBEAT_TIMEOUT
     }
 
     pub fn send(&mut self, message: &MavMessage) {
@@ -111,7 +116,14 @@ impl Session {
             return false;
         };
         match message {
-            MavMessage::HEARTBEAT(heartbeat) => self.heartbeat = (now(), firmware.obeys(heartbeat)),
+            MavMessage::HEARTBEAT(heartbeat) => {
+                self.heartbeat = (now(), heartbeat.base_mode.contains(MavModeFlag::MAV_MODE_FLAG_SAFETY_ARMED));
+                self.in_our_mode = firmware.follows(heartbeat.custom_mode);
+            }
+            MavMessage::CURRENT_MODE(mode) => self.in_our_mode = firmware.follows(mode.custom_mode),
+            MavMessage::PARAM_VALUE(value) if value.param_id.to_str() == Ok(ANGLE_BOOST) => {
+                self.angle_boost = Some(value.param_value != 0.0);
+            }
             MavMessage::EXTENDED_SYS_STATE(state) => {
                 let known = state.landed_state != MavLandedState::MAV_LANDED_STATE_UNDEFINED;
                 self.landed = known.then_some(state.landed_state == MavLandedState::MAV_LANDED_STATE_ON_GROUND);
@@ -146,18 +158,16 @@ impl Session {
             ..HEARTBEAT_DATA::DEFAULT
         }));
         let (firmware, (target_system, target_component)) = self.autopilot?;
-        if firmware == Firmware::ArduCopter && !(self.thrust_as_thrust.is_some() && self.obeys()) {
-            let param_id = GUIDED_OPTIONS.into();
-            self.send(&MavMessage::PARAM_REQUEST_READ(PARAM_REQUEST_READ_DATA {
-                param_index: -1,
-                target_system,
-                target_component,
-                param_id,
-            }));
+        for (name, known) in [(ANGLE_BOOST, self.angle_boost), (GUIDED_OPTIONS, self.thrust_as_thrust)] {
+            if firmware == Firmware::ArduCopter && !(known.is_some() && self.obeys()) {
+                let read =
+                    PARAM_REQUEST_READ_DATA { param_index: -1, target_system, target_component, param_id: name.into() };
+                self.send(&MavMessage::PARAM_REQUEST_READ(read));
+            }
         }
         let (slow, rate) = (hertz < SLOW * self.rate, self.rate);
         if slow || self.landed.is_none() {
-            let status = [HEARTBEAT_DATA::ID, EXTENDED_SYS_STATE_DATA::ID].map(|id| (id, STATUS_RATE));
+            let status = [firmware.mode_message(), EXTENDED_SYS_STATE_DATA::ID].map(|id| (id, STATUS_RATE));
             for (id, rate) in firmware.state_messages().iter().map(|id| (*id, rate)).chain(status) {
                 let (command, param1, param2) = (MavCmd::MAV_CMD_SET_MESSAGE_INTERVAL, id as f32, (1e6 / rate) as f32);
                 self.send(&MavMessage::COMMAND_LONG(COMMAND_LONG_DATA {

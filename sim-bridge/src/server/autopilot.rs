@@ -10,7 +10,7 @@ use dmrac_control::signal::Steering;
 use dmrac_control::{Command, Input};
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{
-    self, Estimate, Firmware, GUIDED_OPTIONS, MavHeader, MavlinkReader, THRUST_AS_THRUST, Throttle,
+    self, ANGLE_BOOST, Estimate, Firmware, GUIDED_OPTIONS, MavHeader, MavlinkReader, THRUST_AS_THRUST, Throttle,
 };
 use nalgebra::{UnitQuaternion, Vector3};
 
@@ -31,6 +31,8 @@ pub struct Autopilot {
     /// When the controller was first heard.
     met: Option<f64>,
     next_status: f64,
+    /// The factor on the throttle. As ArduCopter it has the angle boost on.
+    boost: f64,
     /// An attitude that is being held by body rates, and the thrust that came with it.
     levelling: Option<(f64, UnitQuaternion<f64>)>,
 }
@@ -46,6 +48,7 @@ impl Autopilot {
             sequence: 0,
             met: None,
             next_status: 0.0,
+            boost: 1.0,
             levelling: None,
         })
     }
@@ -60,9 +63,13 @@ impl Autopilot {
     /// Returns whether it was a setpoint that is followed.
     fn take(&mut self, message: MavMessage, simulation: &mut Simulation, obeys: bool) -> Result<bool> {
         match message {
-            MavMessage::PARAM_REQUEST_READ(request) if request.param_id.to_str() == Ok(GUIDED_OPTIONS) => {
-                let (param_id, param_value, param_type) =
-                    (request.param_id, THRUST_AS_THRUST as f32, MavParamType::MAV_PARAM_TYPE_INT32);
+            MavMessage::PARAM_REQUEST_READ(request) => {
+                let (param_id, param_type) = (request.param_id, MavParamType::MAV_PARAM_TYPE_INT32);
+                let param_value = match param_id.to_str() {
+                    Ok(GUIDED_OPTIONS) => THRUST_AS_THRUST as f32,
+                    Ok(ANGLE_BOOST) => 1.0,
+                    _ => return Ok(false),
+                };
                 self.send(&MavMessage::PARAM_VALUE(PARAM_VALUE_DATA {
                     param_id,
                     param_value,
@@ -73,7 +80,7 @@ impl Autopilot {
             }
             MavMessage::SET_ATTITUDE_TARGET(data) if obeys => {
                 let (throttle, steering) = autopilot::read_setpoint(&data);
-                let thrust = self.weight * self.throttle.load(throttle);
+                let thrust = self.weight * self.throttle.load((self.boost * throttle).min(1.0));
                 self.levelling = match (simulation.command(&Command::Multirotor { thrust, steering }), steering) {
                     (Err(_), Steering::Attitude(attitude)) => Some((thrust, attitude)),
                     (result, _) => result.map(|()| None)?,
@@ -105,6 +112,9 @@ impl Face for Autopilot {
         }
         let (position, velocity, q_world_body, body_rate) =
             (state.position, state.velocity, state.q_world_body, state.body_rate);
+        if self.firmware == Firmware::ArduCopter {
+            self.boost = autopilot::angle_boost(q_world_body);
+        }
         let estimate = Estimate { t, position_t: Some(t), position, velocity, q_world_body, body_rate, resets: 0 };
         estimate.messages(self.firmware).iter().try_for_each(|message| self.send(message))?;
         if let Some((thrust, attitude)) = self.levelling {

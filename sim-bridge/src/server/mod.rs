@@ -4,14 +4,14 @@ mod autopilot;
 mod capture;
 mod datagrams;
 
-use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, Interrupted, TimedOut, WouldBlock};
+use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::{SocketAddr, UdpSocket};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::Input;
-use dmrac_proto::address::any_port;
+use dmrac_proto::address::{any_port, is_passing};
 
 pub use self::autopilot::Autopilot;
 pub use self::capture::Capture;
@@ -50,9 +50,7 @@ impl Wire {
 
     fn quietly(result: std::io::Result<usize>) -> std::io::Result<Option<usize>> {
         match result {
-            Err(error)
-                if [WouldBlock, TimedOut, Interrupted, ConnectionRefused, ConnectionReset].contains(&error.kind()) =>
-            {
+            Err(error) if is_passing(&error) || [ConnectionRefused, ConnectionReset].contains(&error.kind()) => {
                 Ok(None)
             }
             other => other.map(Some),

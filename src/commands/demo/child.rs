@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 /// How long a child may take to stop by itself.
 const GRACE: Duration = Duration::from_secs(3);
@@ -36,11 +36,12 @@ impl Child {
         Ok(Self { name: name.into(), process, errors, lines })
     }
 
-    /// Waits until a daemon has its port, and returns its URL.
-    pub fn url(&mut self) -> Result<String> {
+    /// Waits until a daemon has its port, and returns the URLs under `keys` in what it then says.
+    pub fn urls<const N: usize>(&mut self, keys: [&str; N]) -> Result<[String; N]> {
         let line = self.lines.next().ok_or_else(|| self.failure())??;
         let ready: serde_json::Value = serde_json::from_str(&line)?;
-        ready["listening"].as_str().map(String::from).ok_or_else(|| self.failure())
+        ensure!(keys.iter().all(|key| ready[key].is_string()), self.failure());
+        Ok(keys.map(|key| ready[key].as_str().unwrap_or_default().into()))
     }
 
     pub fn failure(&self) -> anyhow::Error {

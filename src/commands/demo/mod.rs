@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use dmrac_control::check;
 use dmrac_lab::{Flight, Outcome, Scenario, Trace};
-use dmrac_onboard::flight_log;
+use dmrac_onboard::log::Reader;
 use dmrac_sim_bridge::score::Truth;
 use indicatif::{MultiProgress, ProgressBar};
 
@@ -54,7 +54,7 @@ struct Squadron {
 }
 
 fn log_name(law: &str, vehicle: &str) -> String {
-    format!("{law}-{vehicle}.jsonl")
+    format!("{law}-{vehicle}.mcap")
 }
 
 impl Squadron {
@@ -88,7 +88,7 @@ impl Squadron {
                 &log,
             ];
             let mut daemon = Child::start(&format!("onboard-{law}-{name}"), folder, &command)?;
-            flags.push(format!("--link={}", daemon.url()?));
+            flags.push(format!("--link={}", daemon.urls(["listening"])?[0]));
             daemons.push(daemon);
         }
         let command: Vec<&str> =
@@ -124,13 +124,17 @@ impl Squadron {
         let mut flights = Vec::new();
         for ((vehicle, truth), score) in scenario.vehicles.iter().zip(rows).zip(scores) {
             let (seed, score) = score.ok_or_else(|| self.bridge.failure())?;
-            let lines = flight_log::read(&folder.join(log_name(self.law, &vehicle.name)))?;
-            let swaps: Vec<f64> =
-                lines.chunk_by(|a, b| a.model == b.model).filter_map(|run| run[0].model.map(|_| run[0].t)).collect();
-            let outcome = Outcome::new(scenario, vehicle, self.law, seed, score, swaps.len());
-            let control =
-                lines.into_iter().step_by(Trace::stride(vehicle.setup.seconds, 1.0 / vehicle.setup.rate)).collect();
-            flights.push(Flight { outcome, trace: Trace { truth, control, swaps }, model: None });
+            let mut trace = Trace { truth, ..Trace::default() };
+            let (stride, mut model) = (Trace::stride(vehicle.setup.seconds, 1.0 / vehicle.setup.rate) as u64, None);
+            for tick in Reader::open(&folder.join(log_name(self.law, &vehicle.name)))?.ticks() {
+                let tick = tick?;
+                trace.swaps.extend((std::mem::replace(&mut model, tick.model) != tick.model).then_some(tick.t));
+                if tick.number.is_multiple_of(stride) {
+                    trace.estimates.push((tick.t, tick.checked_observation()?.estimate));
+                }
+            }
+            let outcome = Outcome::new(scenario, vehicle, self.law, seed, score, trace.swaps.len());
+            flights.push(Flight { outcome, trace, model: None });
         }
         Ok(flights)
     }
@@ -148,13 +152,13 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let folder = scratch.path();
 
-    let mut service = Child::start("offboard", folder, &["offboard", "--listen", "127.0.0.1:0"])?;
-    let url = service.url()?;
+    let mut service = Child::start("offboard", folder, &["offboard", "--listen", "127.0.0.1:0", "--http", "0"])?;
+    let [url, dashboard] = service.urls(["listening", "dashboard"])?;
     let squadrons: Vec<Squadron> =
         LAWS.iter().map(|law| Squadron::start(law, &scenario, &url, folder, &arguments)).collect::<Result<_>>()?;
     let count = scenario.vehicles.len();
     eprintln!(
-        "Flying {count} quadrotors for {} s while they learn, and {count} more under a tuned PID.",
+        "Flying {count} quadrotors for {} s while they learn, and {count} more under a tuned PID.\nDashboard: {dashboard}",
         arguments.seconds
     );
 

@@ -227,6 +227,10 @@ impl Vehicle for Linear {
         &mut self.sent
     }
 
+    fn reference(&self) -> &[f64] {
+        self.x_rm.as_slice()
+    }
+
     fn briefing(&self) -> Briefing {
         Briefing::Linear(self.x_rm.iter().copied().collect())
     }

@@ -258,6 +258,10 @@ impl Vehicle for Multirotor {
         &mut self.nominal.sent
     }
 
+    fn reference(&self) -> &[f64] {
+        self.pilotage.wanted().as_slice()
+    }
+
     fn briefing(&self) -> Briefing {
         Briefing::Multirotor(self.pilotage)
     }

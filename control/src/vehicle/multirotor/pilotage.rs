@@ -97,6 +97,11 @@ impl Pilotage {
         Verdict { phase, stale, may_learn }
     }
 
+    /// The position of the last setpoint.
+    pub(super) fn wanted(&self) -> &nalgebra::Vector3<f64> {
+        &self.course.flown.motion[0]
+    }
+
     pub(super) fn fence(&self) -> Option<Fence> {
         let fence = self.supervisor.settings.fence;
         match self.supervisor.phase {

@@ -1,96 +1,46 @@
 //! The feature network in training: deterministic, or Bayes by Backprop (Blundell et al., 2015).
 //!
-//! The objective is the data's loss plus `penalty` times the weights' divergence from the prior `N(0, prior²)`. For a
-//! deterministic network only the part that depends on the means remains, which is weight decay.
-//!
-//! In the first layer of a Bayesian network each input learns the variance of its own prior (automatic relevance determination). Most
-//! residuals depend on few inputs, and a few seconds of flight cannot pin down the others.
+//! A step draws the weights, has candle differentiate the loss for them, and updates the posterior in one pass.
 
-mod matmul;
+mod noise;
 mod ops;
+mod posterior;
 
-use candle_core::{Device, Result, Tensor, Var};
+use candle_core::{Device, Result, Tensor, Var, bail};
 use dmrac_control::network::Layer;
-use rand::RngExt;
-use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus;
+use serde::{Deserialize, Serialize};
 
-use self::ops::{DenseTanh, Draw, Loss, update_values, with_values};
+use self::ops::{DenseTanh, Loss, update_values, vectorised, with_values};
+pub use self::posterior::Objective;
+use self::posterior::{Posterior, warm_up};
 
-/// The roots of the standard deviations start here, and are kept above the least.
-const FIRST_ROOT: f32 = 0.1;
-const LEAST_ROOT: f32 = 0.01;
-/// How many weights' worth of evidence the configured prior is, in the first layer.
-const CONFIDENCE: f32 = 0.05;
-/// Adam's decay rates.
-const MOMENTUM: f32 = 0.9;
-const SMOOTHING: f32 = 0.995;
+/// A larger gradient of the loss could overflow on its way back.
+const MAX_GRADIENT: f32 = 1e9;
 
-#[derive(Clone, Copy)]
-pub struct Objective {
-    pub prior: f32,
-    pub penalty: f32,
-}
-
-impl Objective {
-    /// Adds the gradient of one layer's divergence. `values` holds its means, and then any roots.
-    fn add_gradient(self, gradient: &mut [f32], values: &[f32], layer: &Parameters, relevance: bool) {
-        let ((means, roots), (of_means, of_roots)) =
-            (values.split_at(layer.means()), gradient.split_at_mut(layer.means()));
-        for start in (0..means.len()).step_by(layer.outputs) {
-            let row = start..start + layer.outputs;
-            let (means, roots) = (&means[row.clone()], roots.get(row.clone()).unwrap_or_default());
-            let precision = if relevance {
-                let energy =
-                    means.iter().map(|mean| mean * mean).chain(roots.iter().map(|root| root.powi(4))).sum::<f32>();
-                (means.len() as f32 + CONFIDENCE) / (energy + CONFIDENCE * self.prior * self.prior)
-            } else {
-                self.prior.powi(-2)
-            };
-            for (gradient, mean) in of_means[row.clone()].iter_mut().zip(means) {
-                *gradient += self.penalty * precision * mean;
-            }
-            for (gradient, root) in of_roots.get_mut(row).unwrap_or_default().iter_mut().zip(roots) {
-                *gradient += self.penalty * 2.0 * (precision * root * root * root - 1.0 / root);
-            }
-        }
-    }
-}
-
-struct Parameters {
-    inputs: usize,
-    outputs: usize,
-    /// The means, and for a Bayesian network the roots after them.
-    values: Var,
-    momentum: Vec<f32>,
-    energy: Vec<f32>,
-}
-
-impl Parameters {
-    fn means(&self) -> usize {
-        (self.inputs + 1) * self.outputs
-    }
-
-    fn draw(&self, random: &mut Xoshiro256PlusPlus) -> Draw {
-        Draw { noise: (0..self.means()).map(|_| random.sample(StandardNormal)).collect() }
-    }
-
-    fn layer(&self, values: impl FnOnce(&[f32]) -> Vec<f32>) -> Result<Layer> {
-        with_values(&self.values, |all| Ok(Layer { inputs: self.inputs, outputs: self.outputs, values: values(all) }))
-    }
+/// The weights, and Adam's state.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Optimiser {
+    steps: i32,
+    layers: Vec<Posterior>,
 }
 
 pub struct Net {
-    layers: Vec<Parameters>,
-    bayesian: bool,
-    steps: i32,
+    state: Optimiser,
+    /// For each layer, the weights of this step and the noise that drew them.
+    drawn: Vec<(Var, Vec<f32>)>,
+}
+
+fn normal(count: usize, random: &mut Xoshiro256PlusPlus) -> Vec<f32> {
+    let mut values = vec![0.0; count];
+    noise::fill(&mut values, random);
+    values
 }
 
 impl Net {
     pub fn new(inputs: usize, widths: &[usize], bayesian: bool, random: &mut Xoshiro256PlusPlus) -> Result<Self> {
         let layer = |(inputs, outputs): (&usize, &usize)| {
-            let size = (*inputs as f32).powf(-0.5);
-            let values = (0..(inputs + 1) * outputs).map(|_| size * random.sample::<f32, _>(StandardNormal)).collect();
+            let values = normal((inputs + 1) * outputs, random).iter().map(|x| x / (*inputs as f32).sqrt()).collect();
             Layer { inputs: *inputs, outputs: *outputs, values }
         };
         Self::starting_from(std::iter::once(&inputs).chain(widths).zip(widths).map(layer).collect(), bayesian)
@@ -98,99 +48,82 @@ impl Net {
 
     /// Takes `means` as the weights' means.
     pub fn starting_from(means: Vec<Layer>, bayesian: bool) -> Result<Self> {
-        let parameters = |Layer { inputs, outputs, mut values }| {
-            let values = if bayesian {
-                values.resize(2 * values.len(), FIRST_ROOT);
-                Var::from_vec(values, (2, inputs + 1, outputs), &Device::Cpu)?
-            } else {
-                Var::from_vec(values, (inputs + 1, outputs), &Device::Cpu)?
-            };
-            let zeros = vec![0.0; values.elem_count()];
-            Ok(Parameters { inputs, outputs, values, momentum: zeros.clone(), energy: zeros })
+        let layers: Vec<Posterior> = means.into_iter().map(|layer| Posterior::around(layer, bayesian)).collect();
+        let room = |layer: &Posterior| {
+            let weights = Var::from_slice(&layer.means.values, (layer.inputs + 1, layer.outputs), &Device::Cpu)?;
+            Ok((weights, layer.roots.values.clone()))
         };
-        Ok(Self { layers: means.into_iter().map(parameters).collect::<Result<_>>()?, bayesian, steps: 0 })
+        Ok(Self { drawn: layers.iter().map(room).collect::<Result<_>>()?, state: Optimiser { steps: 0, layers } })
     }
 
-    pub fn mean(&self) -> Result<Vec<Layer>> {
-        self.layers.iter().map(|layer| layer.layer(|all| all[..layer.means()].into())).collect()
+    pub fn optimiser(&self) -> Optimiser {
+        self.state.clone()
+    }
+
+    /// Returns whether `stored` has this network's shape, and so was taken up.
+    pub fn resume(&mut self, stored: Optimiser) -> bool {
+        let fits = stored.layers.iter().map(Posterior::shape).eq(self.state.layers.iter().map(Posterior::shape));
+        if fits {
+            self.state = stored;
+        }
+        fits
+    }
+
+    pub fn mean(&self) -> Vec<Layer> {
+        self.state.layers.iter().map(|layer| layer.layer(&[])).collect()
     }
 
     /// `count` networks from the posterior, or none if there is none. They come in opposite pairs, so that a few of
     /// them already average to the mean.
-    pub fn draws(&self, count: usize, random: &mut Xoshiro256PlusPlus) -> Result<Vec<Vec<Layer>>> {
-        let mut draws: Vec<Draw> = Vec::new();
+    pub fn draws(&self, count: usize, random: &mut Xoshiro256PlusPlus) -> Vec<Vec<Layer>> {
+        let (layers, mut noises) = (&self.state.layers, Vec::<Vec<f32>>::new());
         let network = |index: usize| {
             if index.is_multiple_of(2) {
-                draws = self.layers.iter().map(|layer| layer.draw(random)).collect();
+                noises = layers.iter().map(|layer| normal(layer.roots.values.len(), random)).collect();
             } else {
-                draws.iter_mut().flat_map(|draw| &mut draw.noise).for_each(|noise| *noise = -*noise);
+                noises.iter_mut().flatten().for_each(|noise| *noise = -*noise);
             }
-            self.layers.iter().zip(&draws).map(|(layer, draw)| layer.layer(|all| draw.values(all))).collect()
+            layers.iter().zip(&noises).map(|(layer, noise)| layer.layer(noise)).collect()
         };
-        (0..if self.bayesian { count } else { 0 }).map(network).collect()
+        (0..if layers[0].roots.values.is_empty() { 0 } else { count }).map(network).collect()
     }
 
-    /// The data's loss on the rows of `x`, and the objective's gradient for each layer. `loss` takes the features of
-    /// the rows, and gives its value and its gradient with respect to them.
-    fn gradients(
-        &self,
-        x: Vec<f32>,
-        loss: impl FnOnce(&[f32]) -> (f32, Vec<f32>),
-        objective: Objective,
-        random: &mut Xoshiro256PlusPlus,
-    ) -> Result<(f32, Vec<Vec<f32>>)> {
-        let shape = (x.len() / self.layers[0].inputs, self.layers[0].inputs);
-        let mut x = Tensor::from_vec(x, shape, &Device::Cpu)?;
-        for layer in &self.layers {
-            let weights = if self.bayesian {
-                layer.values.apply_op1(layer.draw(random))?
-            } else {
-                layer.values.as_tensor().clone()
-            };
-            x = x.apply_op2(&weights, DenseTanh)?;
-        }
-        let (value, gradient) = with_values(&x, |features| Ok(loss(features)))?;
-        let store =
-            x.apply_op1(Loss { value, gradient: Tensor::from_vec(gradient, x.shape(), &Device::Cpu)? })?.backward()?;
-        let gradient = |(index, layer): (usize, &Parameters)| {
-            let Some(gradient) = store.get(&layer.values) else { candle_core::bail!("a layer has no gradient") };
-            let mut gradient = with_values(gradient, |gradient| Ok(gradient.to_vec()))?;
-            with_values(&layer.values, |values| {
-                objective.add_gradient(&mut gradient, values, layer, index == 0 && self.bayesian);
-                Ok(gradient)
-            })
-        };
-        Ok((value, self.layers.iter().enumerate().map(gradient).collect::<Result<_>>()?))
-    }
-
-    /// One step of Adam, on the arguments of [`Self::gradients`]. A gradient that is not finite changes nothing.
+    /// One step of Adam on the rows of `x`. `slope` takes their features, and gives the loss's gradient for them. One
+    /// that is not finite changes nothing.
     pub fn step(
         &mut self,
-        x: Vec<f32>,
-        loss: impl FnOnce(&[f32]) -> (f32, Vec<f32>),
+        x: &Tensor,
+        slope: impl FnOnce(&[f32]) -> Vec<f32>,
         objective: Objective,
         learning_rate: f32,
         random: &mut Xoshiro256PlusPlus,
-    ) -> Result<f32> {
-        let (value, gradients) = self.gradients(x, loss, objective, random)?;
-        if !gradients.iter().flatten().fold(true, |tame, gradient| tame & (gradient.abs() < 1e15)) {
-            return Ok(value);
+    ) -> Result<()> {
+        let mut x = x.clone();
+        for (layer, (weights, noise)) in self.state.layers.iter().zip(&mut self.drawn) {
+            update_values(weights, |weights| {
+                vectorised!({
+                    noise::fill(noise, random);
+                    layer.draw(noise, weights);
+                })
+            })?;
+            x = x.apply_op2(weights, DenseTanh)?;
         }
-        self.steps = self.steps.saturating_add(1);
-        let rate = learning_rate * (1.0 - SMOOTHING.powi(self.steps)).sqrt() / (1.0 - MOMENTUM.powi(self.steps));
-        for (layer, gradient) in self.layers.iter_mut().zip(gradients) {
-            let means = layer.means();
-            update_values(&layer.values, |values| {
-                let moments = layer.momentum.iter_mut().zip(&mut layer.energy);
-                for ((value, gradient), (momentum, energy)) in values.iter_mut().zip(&gradient).zip(moments) {
-                    *momentum += (1.0 - MOMENTUM) * (gradient - *momentum);
-                    *energy += (1.0 - SMOOTHING) * (gradient * gradient + 1e-20 - *energy);
-                    *value -= rate * *momentum / (energy.sqrt() + 1e-8);
-                }
-                values[means..].iter_mut().for_each(|root| *root = root.max(LEAST_ROOT));
+        let slope = with_values(&x, |features| Ok(slope(features)))?;
+        if !vectorised!(slope.iter().fold(true, |tame, slope| tame & (slope.abs() < MAX_GRADIENT))) {
+            return Ok(());
+        }
+        let gradients = x.apply_op1(Loss(Tensor::from_vec(slope, x.shape(), &Device::Cpu)?))?.backward()?;
+
+        self.state.steps = self.state.steps.saturating_add(1);
+        let rate = learning_rate * warm_up(self.state.steps);
+        for (index, (layer, (weights, noise))) in self.state.layers.iter_mut().zip(&self.drawn).enumerate() {
+            let Some(gradient) = gradients.get(weights) else { bail!("a layer has no gradient") };
+            with_values(gradient, |gradient| {
+                vectorised!(layer.update(gradient, noise, index == 0, objective, rate));
+                Ok(())
             })?;
         }
-        Ok(value)
+        Ok(())
     }
 }
 

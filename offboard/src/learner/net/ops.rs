@@ -3,7 +3,18 @@
 use candle_core::{CpuStorage, CustomOp1, CustomOp2, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, bail};
 use dmrac_control::network::tanh_in_place;
 
-use super::matmul::{View, add_product};
+use crate::learner::matmul::View;
+
+/// Compiles the loops of an expression for this processor's vector instructions. What it calls must be inlined too.
+macro_rules! vectorised {
+    ($work:expr) => {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(super) use vectorised;
 
 fn slice<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
     let Some((start, end)) = layout.contiguous_offsets() else { bail!("the tensor is not contiguous") };
@@ -38,8 +49,10 @@ impl CustomOp2 for DenseTanh {
     ) -> Result<(CpuStorage, Shape)> {
         let ((rows, inputs), (_, outputs)) = (x_layout.shape().dims2()?, layout.shape().dims2()?);
         let (weights, bias) = slice(layer, layout)?.split_at(inputs * outputs);
-        let mut y = bias.repeat(rows);
-        add_product(&mut y, View::rows(slice(x, x_layout)?, inputs), View::rows(weights, outputs));
+        let mut y = View::columns(weights, outputs).product(View::columns(slice(x, x_layout)?, inputs));
+        vectorised!(for row in y.chunks_exact_mut(outputs) {
+            row.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
+        });
         tanh_in_place(&mut y);
         Ok((CpuStorage::F32(y), (rows, outputs).into()))
     }
@@ -52,75 +65,35 @@ impl CustomOp2 for DenseTanh {
         y_gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
         let (inputs, outputs) = (x.dim(1)?, y.dim(1)?);
-        let inner: Vec<f32> = with_values(y, |y| {
-            with_values(y_gradient, |gradient| {
-                Ok(y.iter().zip(gradient).map(|(y, gradient)| gradient * (1.0 - y * y)).collect())
+        let (mut inner, mut bias_gradient) = (vec![0.0; y.elem_count()], vec![0.0; outputs]);
+        with_values(y, |y| {
+            with_values(y_gradient, |outer| {
+                vectorised!({
+                    for ((inner, y), outer) in inner.iter_mut().zip(y).zip(outer) {
+                        *inner = outer * (1.0 - y * y);
+                    }
+                    for row in inner.chunks_exact(outputs) {
+                        bias_gradient.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+                    }
+                });
+                Ok(())
             })
         })?;
-        let mut layer_gradient = vec![0.0; layer.elem_count()];
-        let (weights_gradient, bias_gradient) = layer_gradient.split_at_mut(inputs * outputs);
-        for row in inner.chunks_exact(outputs) {
-            bias_gradient.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
-        }
-        let inner = View::rows(&inner, outputs);
-        with_values(x, |x| {
-            add_product(weights_gradient, View::rows(x, inputs).transposed(), inner);
-            Ok(())
-        })?;
+        let inner = View::columns(&inner, outputs);
+        let mut layer_gradient = with_values(x, |x| Ok(inner.product(View::columns(x, inputs).transposed())))?;
+        layer_gradient.extend(bias_gradient);
         if !x.track_op() {
             return Ok((None, like(layer, layer_gradient)?));
         }
         let x_gradient = with_values(layer, |layer| {
-            let mut gradient = vec![0.0; x.elem_count()];
-            add_product(&mut gradient, inner, View::rows(&layer[..inputs * outputs], outputs).transposed());
-            Ok(gradient)
+            Ok(View::columns(&layer[..inputs * outputs], outputs).transposed().product(inner))
         })?;
         Ok((like(x, x_gradient)?, like(layer, layer_gradient)?))
     }
 }
 
-/// One draw of a layer from its posterior: `mean + root² · noise`. The argument is the means and then the roots, whose
-/// squares are the standard deviations; a square needs no exponential, and cannot be negative.
-pub struct Draw {
-    pub noise: Vec<f32>,
-}
-
-impl Draw {
-    pub fn values(&self, posterior: &[f32]) -> Vec<f32> {
-        let (means, roots) = posterior.split_at(self.noise.len());
-        means.iter().zip(roots).zip(&self.noise).map(|((mean, root), noise)| mean + root * root * noise).collect()
-    }
-}
-
-impl CustomOp1 for Draw {
-    fn name(&self) -> &'static str {
-        "draw"
-    }
-
-    fn cpu_fwd(&self, posterior: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let (_, rows, columns) = layout.shape().dims3()?;
-        Ok((CpuStorage::F32(self.values(slice(posterior, layout)?)), (rows, columns).into()))
-    }
-
-    fn bwd(&self, posterior: &Tensor, _: &Tensor, drawn_gradient: &Tensor) -> Result<Option<Tensor>> {
-        let mut gradient = Vec::with_capacity(posterior.elem_count());
-        with_values(posterior, |posterior| {
-            with_values(drawn_gradient, |drawn| {
-                gradient.extend_from_slice(drawn);
-                let roots = posterior[drawn.len()..].iter().zip(&self.noise).zip(drawn);
-                gradient.extend(roots.map(|((root, noise), drawn)| 2.0 * root * noise * drawn));
-                Ok(())
-            })
-        })?;
-        like(posterior, gradient)
-    }
-}
-
-/// A loss whose value and gradient were computed together, outside the graph.
-pub struct Loss {
-    pub value: f32,
-    pub gradient: Tensor,
-}
+/// The end of the graph, with the loss's gradient for its argument. Nothing needs the loss's value, so that is zero.
+pub struct Loss(pub Tensor);
 
 impl CustomOp1 for Loss {
     fn name(&self) -> &'static str {
@@ -128,11 +101,11 @@ impl CustomOp1 for Loss {
     }
 
     fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
-        Ok((CpuStorage::F32(vec![self.value]), ().into()))
+        Ok((CpuStorage::F32(vec![0.0]), ().into()))
     }
 
-    fn bwd(&self, _: &Tensor, _: &Tensor, outer: &Tensor) -> Result<Option<Tensor>> {
-        self.gradient.affine(f64::from(outer.to_scalar::<f32>()?), 0.0).map(Some)
+    fn bwd(&self, _: &Tensor, _: &Tensor, _: &Tensor) -> Result<Option<Tensor>> {
+        Ok(Some(self.0.clone()))
     }
 }
 

@@ -1,6 +1,7 @@
 use dmrac_control::network::Network;
 use rand::SeedableRng;
 
+use super::posterior::CONFIDENCE;
 use super::*;
 
 fn random(seed: u64) -> Xoshiro256PlusPlus {
@@ -14,7 +15,7 @@ fn inputs(count: usize) -> Vec<f32> {
 #[test]
 fn the_flight_network_agrees_with_plain_candle() -> Result<()> {
     for (width, widths) in [(9, vec![32, 8]), (12, vec![100, 200, 100]), (2, vec![7])] {
-        let layers = Net::new(width, &widths, false, &mut random(1))?.mean()?;
+        let layers = Net::new(width, &widths, false, &mut random(1))?.mean();
         let x = inputs(width);
         let mut expected = Tensor::from_slice(&x, (1, width), &Device::Cpu)?;
         for layer in &layers {
@@ -33,37 +34,46 @@ fn the_flight_network_agrees_with_plain_candle() -> Result<()> {
 #[test]
 fn gradients_match_finite_differences() -> Result<()> {
     let objective = Objective { prior: 0.7, penalty: 0.05 };
-    let loss = |features: &[f32]| {
-        let misses: Vec<f32> = features.iter().zip(inputs(features.len())).map(|(got, wanted)| got - wanted).collect();
-        (misses.iter().map(|miss| miss * miss / 2.0).sum(), misses)
-    };
+    let x = Tensor::from_vec(inputs(18), (6, 3), &Device::Cpu)?;
     // The divergence from the prior, less its constant. In the first layer each row's variance is at its best value.
-    let divergence = |values: &[f32], layer: &Parameters| {
-        let (means, roots) = values.split_at(layer.means());
+    let divergence = |Posterior { inputs, outputs, means, roots }: &Posterior| {
+        let variances = roots.values.iter().map(|root| root.powi(4)).chain(std::iter::repeat(0.0));
         let energy: Vec<f32> =
-            (0..means.len()).map(|at| means[at].powi(2) + roots.get(at).map_or(0.0, |root| root.powi(4))).collect();
-        let of_row = |row: &[f32]| match layer.inputs {
-            3 if !roots.is_empty() => {
+            means.values.iter().zip(variances).map(|(mean, variance)| mean * mean + variance).collect();
+        let of_row = |row: &[f32]| match inputs {
+            3 if !roots.values.is_empty() => {
                 (row.len() as f32 + CONFIDENCE) / 2.0 * (row.iter().sum::<f32>() + CONFIDENCE * 0.49).ln()
             }
             _ => row.iter().sum::<f32>() / (2.0 * 0.49),
         };
-        energy.chunks(layer.outputs).map(of_row).sum::<f32>() - roots.iter().map(|root| (root * root).ln()).sum::<f32>()
+        energy.chunks(*outputs).map(of_row).sum::<f32>()
+            - roots.values.iter().map(|root| (root * root).ln()).sum::<f32>()
+    };
+    // A step that moves nothing, always on the same noise. It returns the objective.
+    let evaluate = |net: &mut Net| -> Result<f32> {
+        let mut loss = 0.0;
+        let slope = |features: &[f32]| {
+            let misses: Vec<f32> =
+                features.iter().zip(inputs(features.len())).map(|(got, wanted)| got - wanted).collect();
+            loss = misses.iter().map(|miss| miss * miss / 2.0).sum();
+            misses
+        };
+        net.step(&x, slope, objective, 0.0, &mut random(3))?;
+        Ok(loss + objective.penalty * net.state.layers.iter().map(divergence).sum::<f32>())
     };
     for bayesian in [false, true] {
-        let net = Net::new(3, &[5, 4], bayesian, &mut random(2))?;
-        for layer in &net.layers {
-            update_values(&layer.values, |values| values[layer.means()..].fill(0.4))?;
-        }
-        let evaluate = || net.gradients(inputs(18), loss, objective, &mut random(3));
-        for (layer, gradient) in net.layers.iter().zip(evaluate()?.1) {
-            for (index, gradient) in gradient.into_iter().enumerate() {
-                let moved = |by: f32| -> Result<f32> {
-                    update_values(&layer.values, |values| values[index] += by)?;
-                    Ok(evaluate()?.0
-                        + objective.penalty * with_values(&layer.values, |all| Ok(divergence(all, layer)))?)
+        let mut net = Net::new(3, &[5, 4], bayesian, &mut random(2))?;
+        net.state.layers.iter_mut().for_each(|layer| layer.roots.values.fill(0.4));
+        evaluate(&mut net)?;
+        for (layer, first) in net.optimiser().layers.iter().enumerate() {
+            // After one step from rest, the momentum is a tenth of the gradient.
+            for (index, momentum) in first.means.momentum.iter().chain(&first.roots.momentum).enumerate() {
+                let mut moved = |by: f32| {
+                    let Posterior { means, roots, .. } = &mut net.state.layers[layer];
+                    *means.values.iter_mut().chain(&mut roots.values).nth(index).unwrap() += by;
+                    evaluate(&mut net)
                 };
-                let slope = (moved(0.01)? - moved(-0.02)?) / 0.02;
+                let (slope, gradient) = ((moved(0.01)? - moved(-0.02)?) / 0.02, 10.0 * momentum);
                 moved(0.01)?;
                 assert!((slope - gradient).abs() < 0.005 + 0.005 * gradient.abs(), "{slope} against {gradient}");
             }

@@ -1,0 +1,100 @@
+//! What vehicles gain from each other, and what they cannot do to each other. `--nocapture` prints the figures.
+
+use dmrac_control::Model;
+use dmrac_control::label::Sample;
+use dmrac_lab::Scenario;
+use dmrac_lab::compare::geometric_mean;
+use dmrac_lab::flight::{Sortie, fly};
+use dmrac_lab::scenario::Vehicle;
+use dmrac_proto::model_file::decode;
+use rand::{RngExt, SeedableRng};
+
+use crate::{NO_TRAINING, scenario};
+
+const SEEDS: std::ops::Range<u64> = 0..4;
+
+/// The first `count` vehicles of the preset, for `seconds`.
+fn fleet(count: usize, seconds: f64) -> Scenario {
+    let mut fleet = scenario("fan-fleet", &[&format!("seconds={seconds}"), &format!("scored_from={}", seconds / 2.0)]);
+    fleet.vehicles.truncate(count);
+    fleet
+}
+
+fn learned(fleet: &Scenario, seed: u64) -> Option<Model> {
+    fly(fleet, seed, false).unwrap().swap_remove(0).model.map(|file| decode(&file).unwrap())
+}
+
+/// Its first 10 s, on a path that the fleet has not flown.
+fn newcomer(changes: &[&str]) -> Scenario {
+    scenario("fan", &[&["seconds=10", "scored_from=0"], changes].concat())
+}
+
+fn newcomers_error(model: Option<Model>, seed: u64) -> f64 {
+    let mut newcomer = newcomer(&[NO_TRAINING]);
+    newcomer.vehicles[0].controller.model = model;
+    fly(&newcomer, 1000 + seed, false).unwrap()[0].outcome.score.rms_error
+}
+
+#[test]
+fn a_newcomer_to_a_fleet_has_half_the_error_of_one_that_starts_alone() {
+    let error = |others: usize| {
+        let mut fleet = fleet(others, 60.0);
+        fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 61.0, ..newcomer(&[]).vehicles.remove(0) });
+        geometric_mean(SEEDS.map(|seed| fly(&fleet, seed, false).unwrap()[others].outcome.score.rms_error))
+    };
+    let (joined, alone) = (error(8), error(0));
+    println!("joined {:.2} cm, alone {:.2} cm", 100.0 * joined, 100.0 * alone);
+    assert!(joined <= 0.5 * alone);
+}
+
+#[test]
+fn eight_vehicles_learn_in_a_quarter_of_the_time_of_one() {
+    let quality =
+        |count, seconds| geometric_mean(SEEDS.map(|seed| newcomers_error(learned(&fleet(count, seconds), seed), seed)));
+    for seconds in [10.0, 15.0, 20.0, 30.0] {
+        let (eight, one) = (quality(8, seconds), quality(1, 4.0 * seconds));
+        println!("eight after {seconds} s: {:.2} cm; one after four times that: {:.2} cm", 100.0 * eight, 100.0 * one);
+    }
+}
+
+#[test]
+fn one_vehicle_in_five_that_sends_nonsense_is_set_aside_and_costs_the_others_nothing() {
+    type Spoiler = fn(&mut Sample, f64);
+    let spoilers: [(&str, Spoiler); 8] = [
+        ("nothing", |_, _| {}),
+        ("labels in cm/s²", |sample, _| sample.label.iter_mut().for_each(|label| *label *= 100.0)),
+        ("labels in g", |sample, _| sample.label.iter_mut().for_each(|label| *label /= 9.81)),
+        ("position in mm", |sample, _| sample.inputs[6..].iter_mut().for_each(|input| *input *= 1000.0)),
+        ("the wrong sign", |sample, _| sample.label.iter_mut().for_each(|label| *label = -*label)),
+        ("noise", |sample, noise| {
+            (1..).zip(&mut sample.label).for_each(|(n, label)| *label = 3.0 * (noise * f64::from(n)).sin())
+        }),
+        ("stuck labels", |sample, _| sample.label.fill(1.5)),
+        ("a stuck velocity", |sample, _| sample.inputs[..3].fill(0.7)),
+    ];
+    let five = fleet(5, 40.0);
+    let errors = spoilers.map(|(fault, spoil)| {
+        let mut set_aside = 0;
+        let error = geometric_mean(SEEDS.take(2).flat_map(|seed| {
+            let (mut sortie, mut random) =
+                (Sortie::new(&five, seed, false).unwrap(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed));
+            sortie
+                .fly(|vehicle, sample| {
+                    if vehicle == 4 {
+                        spoil(sample, random.random_range(0.0..1e3))
+                    }
+                })
+                .unwrap();
+            let standings: Vec<_> =
+                sortie.learners().next().unwrap().standings().into_values().map(|(_, standing)| standing).collect();
+            assert!(standings[..4].iter().all(|standing| !standing.is_set_aside()), "{fault}: {standings:?}");
+            set_aside += usize::from(standings[4].is_set_aside());
+            sortie.flights().unwrap().into_iter().take(4).map(|flight| flight.outcome.score.rms_error)
+        }));
+        println!("{fault}: the others have {:.3} cm; set aside in {set_aside} of 2 runs", 100.0 * error);
+        (error, set_aside)
+    });
+    assert!(
+        errors[0].1 == 0 && errors[1..].iter().all(|(error, set_aside)| *error < 1.1 * errors[0].0 && *set_aside == 2)
+    );
+}

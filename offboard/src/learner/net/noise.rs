@@ -1,0 +1,71 @@
+//! Gaussian noise for every weight in every step, by Box and Muller's method on a hashed counter.
+//!
+//! `rand_distr` branches on each number, and takes as long as the step's matrix products. This has no branch and no
+//! call, so it is compiled to vector instructions.
+
+use std::f32::consts::{LN_2, PI};
+
+use rand::Rng;
+
+/// Two rounds of multiply and shift, with MurmurHash3's constants.
+#[inline(always)]
+fn hash(x: u32) -> u32 {
+    let x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
+    let x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+    x ^ (x >> 16)
+}
+
+/// From 1 up to 2, by the lowest 23 bits.
+#[inline(always)]
+fn mantissa(bits: u32) -> f32 {
+    f32::from_bits(bits & 0x7f_ffff | 0x3f80_0000)
+}
+
+#[inline(always)]
+fn pair(radial: u32, angular: u32) -> (f32, f32) {
+    // ln u = e·ln 2 + 2·atanh((m - 1) / (m + 1)), where u = m·2^e.
+    let uniform = (2.0 - mantissa(radial)).to_bits();
+    let (exponent, m) = (((uniform >> 23) as i32 - 127) as f32, mantissa(uniform));
+    let s = (m - 1.0) / (m + 1.0);
+    let q = s * s;
+    let atanh = s * (1.0 + q * (1.0 / 3.0 + q * (1.0 / 5.0 + q * (1.0 / 7.0))));
+    let radius = (-2.0 * LN_2 * exponent - 4.0 * atanh).sqrt();
+
+    // The right half of the circle by Taylor's series, and a spare bit for the side.
+    let angle = PI * (mantissa(angular) - 1.5);
+    let q = angle * angle;
+    let sine = angle * (1.0 - q * (1.0 / 6.0 - q * (1.0 / 120.0 - q * (1.0 / 5040.0))));
+    let cosine = 1.0 - q * (0.5 - q * (1.0 / 24.0 - q * (1.0 / 720.0 - q * (1.0 / 40320.0))));
+    (radius * sine, f32::from_bits((radius * cosine).to_bits() ^ angular & 0x8000_0000))
+}
+
+#[inline(always)]
+pub fn fill(noise: &mut [f32], random: &mut impl Rng) {
+    let (radial, angular) = (random.next_u32(), random.next_u32());
+    let (first, second) = noise.split_at_mut(noise.len() / 2);
+    for (index, (first, second)) in first.iter_mut().zip(&mut *second).enumerate() {
+        (*first, *second) = pair(hash(radial.wrapping_add(index as u32)), hash(angular.wrapping_add(index as u32)));
+    }
+    second[first.len()..].fill(pair(random.next_u32(), random.next_u32()).0);
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn it_is_standard_normal_and_uncorrelated() {
+        let mut noise = vec![f32::NAN; 1_000_001];
+        fill(&mut noise, &mut rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1));
+        let mean = |of: &dyn Fn(usize) -> f32| (0..500_000).map(|at| f64::from(of(2 * at + at % 2))).sum::<f64>() / 5e5;
+        for (power, moment, slack) in [(1, 0.0, 0.005), (2, 1.0, 0.007), (3, 0.0, 0.02), (4, 3.0, 0.05), (6, 15.0, 0.5)]
+        {
+            assert!((mean(&|at| noise[at].powi(power)) - moment).abs() < slack, "moment {power}");
+        }
+        for lag in [1, 2, 8, 500_000] {
+            assert!(mean(&|at| noise[at] * noise[(at + lag) % noise.len()]).abs() < 0.006, "lag {lag}");
+        }
+    }
+}

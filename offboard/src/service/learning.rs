@@ -1,0 +1,131 @@
+//! The vehicles' call: samples and verdicts come in, and offers of models go out.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use dmrac_proto::v1::learning_server::Learning;
+use dmrac_proto::v1::{Ack, Downlink, Hello, Uplink, downlink, uplink};
+use rustls_pki_types::CertificateDer;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{MAX_VEHICLES, Service, certificate, invalid};
+use crate::authority::{Authority, Member};
+use crate::fleet::{Fleet, Vehicle};
+use crate::learner::Source;
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_NAMESAKES: usize = 16;
+/// What one connection may send in a second, on average over `BURST`. A simulator at 300 times real time stays inside.
+const MAX_SAMPLES: f64 = 10_000.0;
+const MAX_BATCHES: f64 = 200.0;
+const BURST: Duration = Duration::from_secs(5);
+/// How often a vehicle's enrolment is checked again.
+const RECHECK: Duration = Duration::from_secs(1);
+/// A vehicle that reads nothing for this long has stalled.
+const STALL: Duration = Duration::from_secs(10);
+
+type Replies = mpsc::Sender<Result<Downlink, Status>>;
+
+/// Who a vehicle says it is, and its proof.
+struct Claim {
+    hello: Hello,
+    certificate: CertificateDer<'static>,
+    authority: Option<Authority>,
+}
+
+impl Claim {
+    fn check(&self) -> Result<(), Status> {
+        let member = Member { name: &self.hello.vehicle, fleet: Some(&self.hello.fleet) };
+        let known = self.authority.as_ref().is_none_or(|authority| authority.knows(member, &self.certificate));
+        let refusal = || format!("these credentials are not those of {member}, or have been revoked");
+        known.then_some(()).ok_or_else(|| Status::permission_denied(refusal()))
+    }
+}
+
+/// Until the vehicle leaves.
+async fn converse(
+    claim: &Claim,
+    fleet: &Fleet,
+    vehicle: &Arc<Vehicle>,
+    mut uplink: Streaming<Uplink>,
+    replies: &Replies,
+) -> Result<(), Status> {
+    let mut offers = fleet.offers();
+    offers.mark_changed();
+    let mut recheck = tokio::time::interval(RECHECK);
+    // The time by which all that it has sent would have arrived at the greatest rate.
+    let mut paid_until = Instant::now();
+    loop {
+        let reply = tokio::select! {
+            _ = recheck.tick(), if claim.authority.is_some() => {
+                claim.check()?;
+                continue;
+            }
+            Ok(()) = offers.changed() => downlink::Message::Offer(offers.borrow_and_update().clone()),
+            message = uplink.message() => {
+                let Some(Uplink { message }) = message? else { return Ok(()) };
+                let Some(uplink::Message::Batch(batch)) = message else {
+                    return Err(Status::invalid_argument("only batches may follow the hello"));
+                };
+                let cost = (batch.samples.len() as f64 / MAX_SAMPLES).max(1.0 / MAX_BATCHES);
+                fleet.post(vehicle, batch).map_err(invalid)?;
+                paid_until = paid_until.max(Instant::now()) + Duration::from_secs_f64(cost);
+                if paid_until > Instant::now() + BURST {
+                    return Err(Status::resource_exhausted(format!(
+                        "a vehicle may send {MAX_SAMPLES} samples a second, in {MAX_BATCHES} batches"
+                    )));
+                }
+                downlink::Message::Ack(Ack {})
+            }
+        };
+        if replies.send_timeout(Ok(Downlink { message: Some(reply) }), STALL).await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Learning for Service {
+    type FlyStream = ReceiverStream<Result<Downlink, Status>>;
+
+    async fn fly(&self, request: Request<Streaming<Uplink>>) -> Result<Response<Self::FlyStream>, Status> {
+        let certificate = certificate(&request);
+        let mut uplink = request.into_inner();
+        let first = tokio::time::timeout(HELLO_TIMEOUT, uplink.message()).await.unwrap_or(Ok(None))?;
+        let Some(Uplink { message: Some(uplink::Message::Hello(hello)) }) = first else {
+            return Err(Status::invalid_argument("the first message must be a hello"));
+        };
+        let spec = hello.checked_spec().map_err(invalid)?;
+        let claim = Claim { hello, certificate, authority: self.authority.clone() };
+        claim.check()?;
+
+        let Hello { vehicle: name, fleet: fleet_name, .. } = &claim.hello;
+        let full = |_| Status::resource_exhausted(format!("the service holds at most {MAX_VEHICLES} vehicles"));
+        let place = self.places.clone().try_acquire_owned().map_err(full)?;
+        let fleet = self.find_or_start(fleet_name, &spec)?;
+        let misfit =
+            |error| format!("this vehicle does not fit the fleet {fleet_name}: {error}. Name another in onboard.fleet");
+        spec.check_joins(&fleet.spec).map_err(|error| Status::failed_precondition(misfit(error)))?;
+        let source =
+            Source { vehicle: name.as_str().into(), connection: self.connections.fetch_add(1, Ordering::Relaxed) };
+        let vehicle = fleet.join(source, MAX_NAMESAKES).ok_or_else(|| {
+            Status::resource_exhausted(format!("{MAX_NAMESAKES} vehicles are called {name}; give each its own --name"))
+        })?;
+        tracing::info!(vehicle = name, fleet = fleet_name, "joined");
+
+        let (replies, downlink) = mpsc::channel(2);
+        tokio::spawn(async move {
+            let ending = converse(&claim, &fleet, &vehicle, uplink, &replies).await;
+            tracing::info!(vehicle = claim.hello.vehicle, why = ending.as_ref().err().map(Status::message), "left");
+            fleet.leave(vehicle);
+            drop(place);
+            if let Err(status) = ending {
+                replies.send_timeout(Err(status), STALL).await.ok();
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(downlink)))
+    }
+}

@@ -1,0 +1,47 @@
+//! The service's configuration. `docs/configuration.md` gives each key.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use dmrac_control::check;
+use dmrac_proto::address;
+use serde::Deserialize;
+
+use crate::learner;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Settings {
+    pub listen: String,
+    /// The dashboard's address, or its port on loopback.
+    pub http: Option<String>,
+    pub data: PathBuf,
+    /// Left out, mutual TLS is demanded beyond loopback, and everywhere once anyone has been enrolled.
+    pub tls: Option<bool>,
+    pub learner: learner::Settings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (listen, data) = ("127.0.0.1:14500".into(), "dmrac-data".into());
+        Self { listen, http: None, data, tls: None, learner: learner::Settings::default() }
+    }
+}
+
+impl Settings {
+    /// Returns the addresses for gRPC and for the dashboard. Errors name a key.
+    pub fn check(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
+        check::under("learner", self.learner.check())?;
+        let listen = address::socket(&self.listen).context("listen")?;
+        ensure!(
+            listen.ip().is_loopback() || self.tls != Some(false),
+            "tls: it cannot be off on {listen}, since whoever reaches the service can steer a vehicle"
+        );
+        let http = |text: &str| match text.trim_start_matches(':').parse() {
+            Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+            Err(_) => address::socket(text).context("http"),
+        };
+        Ok((listen, self.http.as_deref().map(http).transpose()?))
+    }
+}

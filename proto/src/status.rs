@@ -1,0 +1,53 @@
+//! The supervisor's states, on the wire and in logs.
+
+use dmrac_control::supervisor::{Cause, Phase, Rung, Status};
+
+use crate::v1;
+
+macro_rules! mirror {
+    ($name:ident: $($variant:ident)*) => {
+        impl From<$name> for v1::$name {
+            fn from(value: $name) -> Self {
+                match value { $($name::$variant => Self::$variant),* }
+            }
+        }
+
+        impl From<v1::$name> for $name {
+            fn from(value: v1::$name) -> Self {
+                match value { $(v1::$name::$variant => Self::$variant),* }
+            }
+        }
+    };
+}
+
+mirror!(Phase: Standby Grounded TakeOff Mission Hold Landing Descending HandedBack);
+mirror!(Rung: Full FeatureFree Baseline);
+mirror!(Cause: Start Operator Pilot Arrived Touchdown Timeout StaleState StateBack ReferenceStopped ReferenceBack
+    NonFinite LargeError Oscillation HarmfulModel Recovered);
+
+impl From<Status> for v1::Status {
+    fn from(status: Status) -> Self {
+        Self {
+            phase: v1::Phase::from(status.phase).into(),
+            phase_cause: v1::Cause::from(status.phase_cause).into(),
+            rung: v1::Rung::from(status.rung).into(),
+            rung_cause: v1::Cause::from(status.rung_cause).into(),
+        }
+    }
+}
+
+impl From<v1::Status> for Status {
+    fn from(status: v1::Status) -> Self {
+        Self {
+            phase: status.phase().into(),
+            phase_cause: status.phase_cause().into(),
+            rung: status.rung().into(),
+            rung_cause: status.rung_cause().into(),
+        }
+    }
+}
+
+/// A phase, rung or cause as users read it: `take_off`.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}

@@ -1,0 +1,6 @@
+//! What the tests of the binary and the benchmarks share. Each uses a part of it.
+#![allow(dead_code)]
+
+pub mod binary;
+pub mod relay;
+pub mod talker;
