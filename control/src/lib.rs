@@ -26,6 +26,7 @@ pub mod spec;
 pub mod supervisor;
 pub mod swap;
 pub mod trajectory;
+pub mod vector;
 pub mod vehicle;
 pub mod waypoints;
 

@@ -21,8 +21,8 @@ const LONE_SPREAD: f64 = 0.3;
 pub struct Group<'a> {
     pub training: Vec<&'a Point>,
     /// Of the training points, and of the rest.
-    pub table: Table<'a>,
-    pub held_out: Table<'a>,
+    pub table: Table<&'a [f64]>,
+    pub held_out: Table<&'a [f64]>,
     /// How much each of its points counts.
     weight: f64,
 }
@@ -64,7 +64,7 @@ fn as_flown(model: &Model) -> Deep {
     if model.spec.labels == Labels::Estimated { Deep::new(model).averaged() } else { Deep::new(model) }
 }
 
-fn rows(table: &Table, deep: &mut Option<Deep>) -> Rows {
+fn rows(table: &Table<&[f64]>, deep: &mut Option<Deep>) -> Rows {
     let Some(deep) = deep else { return table.rows(&[], 0) };
     let mut one = vec![0.0; deep.count()];
     let mut all = Vec::with_capacity(one.len() * table.samples.len());

@@ -4,7 +4,7 @@
 //! regression would learn that answer backwards: that thrust causes the force it was sent to cancel. So each row is a
 //! sample less `correlation` times the one a moment before, which leaves only the news that nobody had yet answered.
 
-use dmrac_control::Spec;
+use dmrac_control::{Spec, vectorised};
 use dmrac_control::spec::{InputSpec, Labels};
 use nalgebra::DMatrix;
 
@@ -26,9 +26,9 @@ pub struct Design {
 }
 
 /// All of some points' rows that does not depend on the features. Each row is a column here, so that it lies together.
-pub struct Table<'a> {
+pub struct Table<S> {
     /// Those whose features the rows need. One point's present sample is often a later one's earlier sample.
-    pub samples: Vec<&'a [f64]>,
+    pub samples: Vec<S>,
     /// Each row's present and earlier sample.
     pairs: Vec<[usize; 2]>,
     plain: DMatrix<f32>,
@@ -56,7 +56,7 @@ impl Design {
         1 + self.linear.len()
     }
 
-    pub fn table<'a>(&self, points: &[&'a Point]) -> Table<'a> {
+    pub fn table<'a>(&self, points: &[&'a Point]) -> Table<&'a [f64]> {
         let mut samples: Vec<&[f64]> = points.iter().map(|point| &*point.now).collect();
         let pair = |(row, point): (usize, &&'a Point)| {
             let known = (row.saturating_sub(PAIR_LAG)..row).find(|before| points[*before].now == point.earlier);
@@ -86,37 +86,42 @@ impl Design {
     }
 }
 
-impl Table<'_> {
+impl<S> Table<S> {
     pub fn size(&self) -> usize {
         self.pairs.len()
     }
 
-    pub fn select(&self, rows: &[usize]) -> Self {
+    /// Its samples are places among these ones.
+    pub fn select(&self, rows: &[usize]) -> Table<usize> {
         let ages = if self.correlation > 0.0 { 2 } else { 1 };
         let columns = |all: &DMatrix<f32>| {
             let mut values = Vec::with_capacity(all.nrows() * rows.len());
             rows.iter().for_each(|row| values.extend_from_slice(&all.as_slice()[row * all.nrows()..][..all.nrows()]));
             DMatrix::from_vec(all.nrows(), rows.len(), values)
         };
-        Self {
-            samples: rows.iter().flat_map(|row| &self.pairs[*row][..ages]).map(|at| self.samples[*at]).collect(),
+        Table {
+            samples: rows.iter().flat_map(|row| &self.pairs[*row][..ages]).copied().collect(),
             pairs: (0..rows.len()).map(|row| [ages * row, ages * (row + 1) - 1]).collect(),
             plain: columns(&self.plain),
             labels: columns(&self.labels),
-            ..*self
+            correlation: self.correlation,
+            least_excitation: self.least_excitation,
         }
     }
 
     /// `features` holds `width` values for each of [`Self::samples`].
     pub fn rows(&self, features: &[f32], width: usize) -> Rows {
         let (plain_terms, of) = (self.plain.nrows(), |sample: usize| &features[sample * width..][..width]);
-        let mut phi = Vec::with_capacity((plain_terms + width) * self.size());
-        for (plain, [now, earlier]) in self.plain.as_slice().chunks_exact(plain_terms).zip(&self.pairs) {
-            phi.extend_from_slice(plain);
-            phi.extend(of(*now).iter().zip(of(*earlier)).map(|(now, earlier)| now - self.correlation * earlier));
-        }
+        let (mut phi, correlation) = (DMatrix::zeros(plain_terms + width, self.size()), self.correlation);
+        vectorised!(for (row, (phi, [now, earlier])) in phi.as_mut_slice().chunks_exact_mut(plain_terms + width).zip(&self.pairs).enumerate() {
+            let (plain, deep) = phi.split_at_mut(plain_terms);
+            plain.copy_from_slice(&self.plain.as_slice()[row * plain_terms..][..plain_terms]);
+            for ((deep, now), earlier) in deep.iter_mut().zip(of(*now)).zip(of(*earlier)) {
+                *deep = now - correlation * earlier;
+            }
+        });
         Rows {
-            phi: DMatrix::from_vec(plain_terms + width, self.size(), phi),
+            phi,
             labels: self.labels.clone(),
             floor: self.least_excitation.powi(2) * self.size() as f32,
         }

@@ -1,5 +1,6 @@
 //! Linear heads on the features, solved by ridge regression. A head has a column for each output.
 
+use dmrac_control::vectorised;
 use nalgebra::{DMatrix, DVector};
 
 use super::matmul::View;
@@ -31,13 +32,37 @@ fn stiffened(mut gram: DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
     gram
 }
 
-/// Zero, where rounding has left `matrix` short of positive definite.
-fn solved(matrix: DMatrix<f32>, mut right: DMatrix<f32>) -> DMatrix<f32> {
-    match matrix.cholesky() {
-        Some(factor) => factor.solve_mut(&mut right),
-        None => right.fill(0.0),
+/// Solves a symmetric positive definite system by elimination. It gives zero where rounding has left `matrix` short of
+/// that. nalgebra's Cholesky would take a fifth of a step, as it works on one number at a time.
+fn solved(matrix: &DMatrix<f32>, right: &DMatrix<f32>) -> DMatrix<f32> {
+    const LANES: usize = 8;
+    let (size, outputs) = right.shape();
+    // Each equation is its coefficients and then its right sides, both padded to whole vectors.
+    let (split, width) = (size.div_ceil(LANES), size.div_ceil(LANES) + outputs.div_ceil(LANES));
+    let mut system = vec![[0.0; LANES]; size * width];
+    for (row, equation) in system.chunks_exact_mut(width).enumerate() {
+        let (coefficients, sides) = equation.as_flattened_mut().split_at_mut(split * LANES);
+        coefficients[..size].copy_from_slice(&matrix.as_slice()[row * size..][..size]);
+        sides.iter_mut().zip(&right.row(row)).for_each(|(side, value)| *side = *value);
     }
-    right
+    let (mut pivot, mut definite) = (vec![[0.0; LANES]; width], true);
+    vectorised!(for row in 0..size {
+        let (first, lane) = (row / LANES, row % LANES);
+        let diagonal = system[row * width + first][lane];
+        definite &= diagonal > 0.0;
+        for (pivot, vector) in pivot[first..].iter_mut().zip(&system[row * width + first..]) {
+            *pivot = std::array::from_fn(|lane| vector[lane] / diagonal);
+        }
+        for equation in system.chunks_exact_mut(width) {
+            let factor = equation[first][lane];
+            for (vector, pivot) in equation[first..].iter_mut().zip(&pivot[first..]) {
+                *vector = std::array::from_fn(|lane| vector[lane] - factor * pivot[lane]);
+            }
+        }
+        system[row * width + first..(row + 1) * width].copy_from_slice(&pivot[first..]);
+    });
+    let solution = |row, output| system.as_flattened()[(row * width + split) * LANES + output];
+    DMatrix::from_fn(size, outputs, |row, output| if definite { solution(row, output) } else { 0.0 })
 }
 
 impl Rows {
@@ -60,7 +85,7 @@ impl Rows {
         }
         let (phi, hold) = (View::of(&self.phi), ridge + self.floor);
         let centre = anchor * (ridge / hold);
-        let dual = solved(stiffened(phi.transposed().times(phi), hold), self.misses(&centre).transpose());
+        let dual = solved(&stiffened(phi.transposed().times(phi), hold), &self.misses(&centre).transpose());
         centre + phi.times(View::of(&dual))
     }
 
@@ -86,7 +111,7 @@ impl Rows {
 impl Normal {
     /// The head that minimises `|labels - phi·head|² + ridge |head - anchor|²`.
     pub fn solve(&self, anchor: &DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
-        solved(stiffened(self.gram.clone(), ridge), &self.moments + anchor * ridge)
+        solved(&stiffened(self.gram.clone(), ridge), &(&self.moments + anchor * ridge))
     }
 
     /// The anchor that suits the weighted `segments` best, when each has its own head. `decay` holds it towards zero.

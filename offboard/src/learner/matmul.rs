@@ -32,8 +32,9 @@ impl<'a> View<'a> {
     pub fn product(self, right: View) -> Vec<f32> {
         let ([rows, depth], [right_rows, columns]) = (self.shape, right.shape);
         assert!(depth == right_rows, "the shapes do not fit");
-        let mut out = vec![0.0; rows * columns];
-        // SAFETY: a view's shape and strides stay inside its slice by construction, and `out` has the product's size.
+        let mut out = Vec::with_capacity(rows * columns);
+        // SAFETY: a view's shape and strides stay inside its slice by construction, and `out` has room for the product.
+        // Told not to read `out`, gemm writes all of it.
         unsafe {
             gemm::gemm(
                 rows,
@@ -56,6 +57,7 @@ impl<'a> View<'a> {
                 false,
                 gemm::Parallelism::None,
             );
+            out.set_len(rows * columns);
         }
         out
     }

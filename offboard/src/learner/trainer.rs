@@ -112,32 +112,33 @@ impl Trainer {
             penalty: (self.settings.temperature / total.min(MAX_EVIDENCE) as f64) as f32,
         };
         let masses = WeightedIndex::new(groups.iter().map(Group::mass))?;
-        // The network's inputs for each group that fits one batch, once it has been chosen.
-        let mut whole: Vec<Option<Tensor>> = vec![None; groups.len()];
+        // The network's inputs for each group, once it has been chosen.
+        let mut inputs: Vec<Option<Tensor>> = vec![None; groups.len()];
         for step in 0..steps {
             let chosen = self.random.sample(&masses);
             let table = &groups[chosen].table;
+            let x = inputs[chosen].take().map_or_else(|| self.inputs(table), Ok)?;
+            let x = inputs[chosen].insert(x);
             let rate = (self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0)) as f32;
             if table.size() > self.settings.batch {
-                let batch =
-                    table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
-                self.step(&batch, &self.inputs(&batch)?, objective, rate)?;
+                let batch = table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
+                let places = Tensor::from_iter(batch.samples.iter().map(|at| *at as u32), &Device::Cpu)?;
+                self.step(&batch, &x.index_select(&places, 0)?, objective, rate)?;
             } else {
-                let x = whole[chosen].take().map_or_else(|| self.inputs(table), Ok)?;
-                self.step(table, whole[chosen].insert(x), objective, rate)?;
+                self.step(table, x, objective, rate)?;
             }
         }
         Ok(())
     }
 
-    fn inputs(&self, table: &Table) -> Result<Tensor> {
+    fn inputs(&self, table: &Table<&[f64]>) -> Result<Tensor> {
         let deep: Vec<usize> = self.spec.deep_inputs().map(|(at, _)| at).collect();
         let mut x = Vec::with_capacity(table.samples.len() * deep.len());
         table.samples.iter().for_each(|sample| x.extend(self.scaling.apply(deep.iter().map(|at| sample[*at]))));
         Ok(Tensor::from_vec(x, (table.samples.len(), deep.len()), &Device::Cpu)?)
     }
 
-    fn step(&mut self, batch: &Table, x: &Tensor, objective: Objective, rate: f32) -> Result<()> {
+    fn step<S>(&mut self, batch: &Table<S>, x: &Tensor, objective: Objective, rate: f32) -> Result<()> {
         let Self { spec, settings, net, anchor, noise, random, .. } = self;
         let slope = |features: &[f32]| {
             let rows = batch.rows(features, settings.features());

@@ -8,10 +8,11 @@ mod posterior;
 
 use candle_core::{Device, Result, Tensor, Var, bail};
 use dmrac_control::network::Layer;
+use dmrac_control::vectorised;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::{Deserialize, Serialize};
 
-use self::ops::{DenseTanh, Loss, update_values, vectorised, with_values};
+use self::ops::{DenseTanh, Loss, update_values, with_values};
 pub use self::posterior::Objective;
 use self::posterior::{Posterior, warm_up};
 
@@ -109,7 +110,11 @@ impl Net {
             x = x.apply_op2(weights, DenseTanh)?;
         }
         let slope = with_values(&x, |features| Ok(slope(features)))?;
-        if !vectorised!(slope.iter().fold(true, |tame, slope| tame & (slope.abs() < MAX_GRADIENT))) {
+        let mut tame = true;
+        vectorised!(for slope in &slope {
+            tame &= slope.abs() < MAX_GRADIENT;
+        });
+        if !tame {
             return Ok(());
         }
         let gradients = x.apply_op1(Loss(Tensor::from_vec(slope, x.shape(), &Device::Cpu)?))?.backward()?;

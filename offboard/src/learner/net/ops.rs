@@ -2,19 +2,9 @@
 
 use candle_core::{CpuStorage, CustomOp1, CustomOp2, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, bail};
 use dmrac_control::network::tanh_in_place;
+use dmrac_control::vectorised;
 
 use crate::learner::matmul::View;
-
-/// Compiles the loops of an expression for this processor's vector instructions. What it calls must be inlined too.
-macro_rules! vectorised {
-    ($work:expr) => {
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || $work,
-        )
-    };
-}
-pub(super) use vectorised;
 
 fn slice<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
     let Some((start, end)) = layout.contiguous_offsets() else { bail!("the tensor is not contiguous") };
