@@ -17,7 +17,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 ///
 /// CONFIG and SCENARIO are a TOML file or the name of a preset; `dmrac init` lists the presets.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:\n  dmrac demo\n  dmrac sim fan --out results\n  dmrac onboard hummingbird --offboard http://127.0.0.1:14500"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<commands::Command>,
@@ -35,7 +38,7 @@ fn main() -> ExitCode {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    match commands::run(command, output::Output { json }) {
+    match command.map_or_else(commands::default, Ok).and_then(|command| command.run(output::Output { json })) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

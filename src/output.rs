@@ -1,6 +1,7 @@
 //! Standard output carries results. Logs and progress go to standard error.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -44,6 +45,11 @@ pub fn check_new(path: &Path) -> Result<()> {
 }
 
 pub fn write_new(path: &Path, bytes: &[u8]) -> Result<()> {
-    let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(bytes));
-    written.with_context(|| format!("cannot write {} as a new file", path.display()))
+    stream_new(path, |file| file.write_all(bytes).with_context(|| format!("cannot write {}", path.display())))
+}
+
+/// Refuses to replace a file, and leaves none behind if `write` fails.
+pub fn stream_new<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let mut file = File::create_new(path).with_context(|| format!("cannot write {} as a new file", path.display()))?;
+    write(&mut file).inspect_err(|_| drop(std::fs::remove_file(path)))
 }

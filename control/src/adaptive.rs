@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DMatrixView, DVector};
 
 use crate::config::Adaptation;
-use crate::features::{Features, Structured};
+use crate::features::{Features, Layout, Structured};
 use crate::gains::Gains;
 use crate::law::{OuterLayer, Setup, Step};
 use crate::signal::{MAX_OUTPUTS, Observation, Outputs, zeros};
@@ -110,6 +110,21 @@ impl Adaptive {
     pub fn phi(&mut self, inputs: &[f64]) -> &DVector<f64> {
         self.features.evaluate(inputs, self.phi.as_mut_slice());
         &self.phi
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.features.layout()
+    }
+
+    /// Of the first channel, if the law has any.
+    pub fn weights(&self) -> Option<DMatrixView<'_, f64>> {
+        self.layers[0].1.weights()
+    }
+
+    /// Of the first channel's estimate at these inputs, or zero if the law keeps no posterior.
+    pub fn variance(&mut self, inputs: &[f64]) -> f64 {
+        self.phi(inputs);
+        self.layers[0].1.variance(&self.phi)
     }
 
     pub fn predict(&mut self, inputs: &[f64]) -> Outputs {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use nalgebra::DMatrix;
+use serde::{Deserialize, Serialize};
 
 use crate::Spec;
 use crate::network::Layer;
@@ -23,6 +24,29 @@ pub struct Model {
     /// The draws' disagreement that few training samples exceed.
     pub familiar: f32,
     pub prior: Prior,
+    /// For a model from CSV files: the thrust that its residual is measured from. Flying does not need it.
+    pub calibration: Option<Calibration>,
+}
+
+/// How a recorded vehicle's thrust follows its motors' commands.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Calibration {
+    /// Whether it is in proportion to the commands' squares, and to the square of the voltage too.
+    pub squared: bool,
+    pub battery: bool,
+    /// The value of that which carries the weight.
+    pub hover: f64,
+    /// Seconds.
+    pub delay: f64,
+    pub lag: f64,
+}
+
+impl Calibration {
+    /// In proportion to the command, at once.
+    pub fn linear(hover: f64) -> Self {
+        Self { squared: false, battery: false, hover, delay: 0.0, lag: 0.0 }
+    }
 }
 
 /// One network. Its features are the last layer's outputs less `average`, their mean on the training samples.
@@ -105,6 +129,10 @@ impl Model {
         }
         ensure!(parameters <= MAX_PARAMETERS, "it has {parameters} parameters; the limit is {MAX_PARAMETERS}");
         ensure!(self.familiar >= 0.0 && self.familiar.is_finite(), "the familiar disagreement is not a size");
+        if let Some(Calibration { hover, delay, lag, .. }) = self.calibration {
+            let timely = [delay, lag].iter().all(|seconds| (0.0..=1.0).contains(seconds));
+            ensure!(hover > 0.0 && timely, "the calibration is out of range");
+        }
         self.check_prior()
     }
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use crate::flight::fly;
+use crate::report::Units;
 use crate::{Flight, Outcome, Scenario};
 
 /// Flies on all cores, and calls `done` after each run. The order of the result does not depend on the cores.
@@ -89,7 +90,7 @@ impl Cell {
 impl Row {
     /// The factor from the errors' unit to one that people read easily, and that one's name.
     pub fn display_unit(&self) -> (f64, &'static str) {
-        if self.unit == "m" { (100.0, "cm") } else { (1000.0, "mrad") }
+        Units { spatial: self.unit == "m" }.error()
     }
 }
 

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod compare;
 pub mod flight;
 mod outcome;
+pub mod recorded;
 pub mod report;
 pub mod scenario;
 pub mod tune;

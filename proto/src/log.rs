@@ -1,8 +1,8 @@
 //! Between a log's messages and the controller's types. Every number keeps its bits.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
-use dmrac_control::Input;
+use dmrac_control::{Input, Spec};
 use dmrac_control::signal::{MultirotorInput, Observation, Reference, Situation};
 use dmrac_control::supervisor::Order;
 use nalgebra::{Quaternion, Vector3};
@@ -102,9 +102,11 @@ impl v1::Tick {
         }))
     }
 
-    /// What the law saw, but for the tracking error.
-    pub fn checked_observation(&self) -> Result<Observation> {
+    /// What a law with these inputs and outputs saw, but for the tracking error.
+    pub fn checked_observation(&self, spec: &Spec) -> Result<Observation> {
         let v1::Interval { t, dt, inputs, measured, modelled } = self.interval.as_ref().context("a tick is empty")?;
+        let sizes = [measured, modelled, &self.estimate].map(Vec::len);
+        ensure!(inputs.len() == spec.inputs.len() && sizes == [spec.outputs(); 3], "tick {} is damaged", self.number);
         let (inputs, measured, modelled) = (bounded(inputs)?, bounded(measured)?, bounded(modelled)?);
         let estimate = bounded(&self.estimate)?;
         Ok(Observation { t: *t, dt: *dt, inputs, measured, modelled, estimate, ..Observation::default() })

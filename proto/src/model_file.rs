@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::features::{Basis, Deep};
-use dmrac_control::model::{Extractor, Prior, Scaling};
+use dmrac_control::model::{Calibration, Extractor, Prior, Scaling};
 use dmrac_control::network::Layer;
 use dmrac_control::{Model, Spec};
 use nalgebra::DMatrix;
@@ -28,6 +28,7 @@ struct Header {
     version: u64,
     spec: Spec,
     familiar: f32,
+    calibration: Option<Calibration>,
     crc32: u32,
 }
 
@@ -69,7 +70,7 @@ impl Tensors {
     /// Of the header's content and then the tensors, in the order of their names.
     fn crc32(&self, header: &Header) -> Result<u32> {
         let mut crc = crc32fast::Hasher::new();
-        crc.update(&serde_json::to_vec(&(header.version, &header.spec, header.familiar))?);
+        crc.update(&serde_json::to_vec(&(header.version, &header.spec, header.familiar, header.calibration))?);
         self.0.values().for_each(|(_, _, bytes)| crc.update(bytes));
         Ok(crc.finalize())
     }
@@ -116,7 +117,7 @@ pub fn encode(model: &Model) -> Result<Vec<u8>> {
     }
 
     let mut header =
-        Header { format: FORMAT, version: model.version, spec: model.spec.clone(), familiar: model.familiar, crc32: 0 };
+        Header { format: FORMAT, version: model.version, spec: model.spec.clone(), familiar: model.familiar, calibration: model.calibration, crc32: 0 };
     header.crc32 = tensors.crc32(&header)?;
     let views = tensors
         .0
@@ -172,6 +173,7 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
         mean: networks.remove(0),
         draws: networks,
         familiar: header.familiar,
+        calibration: header.calibration,
         prior: Prior {
             mean: DMatrix::from_row_slice(terms, outputs, &mean),
             covariance: covariance

@@ -219,6 +219,7 @@ impl Kind {
             Self::Suite => &["scenarios"],
             Self::Service => &["listen", "data", "http", "tls"],
             Self::Quadrotor => &["thrust_coefficient"],
+            Self::Columns => &["time", "thrust"],
         }
     }
 }
@@ -235,11 +236,11 @@ fn read<T: DeserializeOwned>(key: &str, value: Value) -> Result<T> {
     })
 }
 
-/// Tables merge key by key, and anything else replaces. A trajectory of another shape replaces the old one too.
+/// Tables merge key by key, and anything else replaces. A trajectory or attitude of another form replaces the old one too.
 fn merge(into: &mut Table, changes: Table) {
     for (key, change) in changes {
         match (into.get_mut(&key), change) {
-            (Some(Value::Table(old)), Value::Table(new)) if key != "trajectory" || old.keys().eq(new.keys()) => {
+            (Some(Value::Table(old)), Value::Table(new)) if !["trajectory", "attitude"].contains(&&*key) || old.keys().eq(new.keys()) => {
                 merge(old, new)
             }
             (_, change) => drop(into.insert(key, change)),

@@ -1,8 +1,9 @@
-//! Reads dmrac's TOML files and built-in presets. Every error names the file and the key.
+//! Reads dmrac's TOML files, built-in presets and users' CSV files. Every error names the key or the line.
 
 mod document;
 pub mod files;
 mod presets;
+pub mod sheet;
 
 pub use document::Document;
 pub use presets::Kind;

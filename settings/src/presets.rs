@@ -12,10 +12,11 @@ pub enum Kind {
     Suite,
     Service,
     Quadrotor,
+    Columns,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::Controller, Self::Scenario, Self::Suite, Self::Service, Self::Quadrotor];
+    pub const ALL: [Self; 6] = [Self::Controller, Self::Scenario, Self::Suite, Self::Service, Self::Quadrotor, Self::Columns];
 
     /// Also the name of its folder of presets.
     pub fn name(self) -> &'static str {
@@ -25,6 +26,7 @@ impl Kind {
             Self::Suite => "suite",
             Self::Service => "service",
             Self::Quadrotor => "quadrotor",
+            Self::Columns => "columns",
         }
     }
 

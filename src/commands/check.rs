@@ -8,7 +8,7 @@ use crate::output::Output;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dmrac check my-drone.toml")]
 pub struct Arguments {
-    /// The file or preset of a controller, scenario, suite or service
+    /// The file or preset of a controller, scenario, suite or service, or of a CSV file's columns
     config: String,
 }
 
@@ -35,6 +35,8 @@ fn describe(kind: Kind, source: &str) -> Result<String> {
         }
         #[cfg(feature = "ground")]
         Kind::Service => Ok(format!("listening on {}", super::offboard::read(&Document::load(kind, source)?)?.listen)),
+        #[cfg(feature = "ground")]
+        Kind::Columns => dmrac_lab::recorded::Columns::load(source).map(|_| "a map of a CSV file".into()),
         _ => anyhow::bail!("{source}: this build cannot check a {} on its own", kind.name()),
     }
 }
@@ -43,5 +45,5 @@ pub fn run(Arguments { config }: Arguments, output: Output) -> Result<()> {
     let kind = Kind::of(&config, &Kind::ALL)?;
     let summary = describe(kind, &config)?;
     output.object(&json!({"valid": true, "kind": kind.name(), "summary": summary}))?;
-    output.text(format!("a valid {}: {summary}", kind.name()))
+    output.text(format!("valid {}: {summary}", kind.name()))
 }

@@ -44,6 +44,26 @@ impl ControllerFlags {
     }
 }
 
+#[cfg(feature = "ground")]
+#[derive(clap::Args)]
+pub struct Flights {
+    /// MCAP logs of dmrac, or CSV files
+    #[arg(required = true, value_name = "LOG")]
+    logs: Vec<std::path::PathBuf>,
+    /// What the CSV files' columns, units and frames are; `dmrac init nanobench` prints an example
+    #[arg(long, value_name = "FILE-OR-PRESET")]
+    columns: Option<String>,
+}
+
+#[cfg(feature = "ground")]
+impl Flights {
+    pub fn open(&self) -> Result<Vec<dmrac_lab::recorded::Recording>> {
+        use dmrac_lab::recorded::{Columns, Recording};
+        let columns = self.columns.as_deref().map(Columns::load).transpose()?;
+        self.logs.iter().map(|path| Recording::open(path, columns.as_ref())).collect()
+    }
+}
+
 /// Seeds, as `3`, `1,5,9` or `0..8`, which ends before 8.
 #[cfg(feature = "ground")]
 #[derive(Clone)]

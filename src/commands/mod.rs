@@ -1,7 +1,33 @@
 //! One file for each command.
 
-mod check;
+use anyhow::Result;
+
+use crate::output::Output;
+
 mod flags;
+#[cfg(feature = "ground")]
+mod results;
+
+/// Each command's help, its name, and the build that has it. Its module has `Arguments` and `run`.
+macro_rules! commands {
+    ($($(#[doc = $help:literal])* $name:ident in $module:ident $(if $feature:literal)?,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($(#[doc = $help])* $(#[cfg(feature = $feature)])? $name($module::Arguments),)*
+        }
+
+        impl Command {
+            pub fn run(self, output: Output) -> Result<()> {
+                match self {
+                    $($(#[cfg(feature = $feature)])? Self::$name(arguments) => $module::run(arguments, output),)*
+                }
+            }
+        }
+    };
+}
+
+mod check;
+mod completions;
 mod init;
 mod laws;
 mod onboard;
@@ -15,89 +41,73 @@ mod compare;
 #[cfg(feature = "ground")]
 mod demo;
 #[cfg(feature = "ground")]
+mod evaluate;
+#[cfg(feature = "ground")]
+mod export;
+#[cfg(feature = "ground")]
 mod fleet;
 #[cfg(feature = "ground")]
 mod offboard;
 #[cfg(feature = "ground")]
-mod results;
+mod replay;
+#[cfg(feature = "ground")]
+mod report;
 #[cfg(feature = "ground")]
 mod sim;
 #[cfg(feature = "ground")]
 mod sim_bridge;
 #[cfg(feature = "ground")]
+mod train;
+#[cfg(feature = "ground")]
 mod tune;
 
-use anyhow::Result;
-
-use crate::output::Output;
-
-#[derive(clap::Subcommand)]
-pub enum Command {
+commands! {
     /// Start the daemons on loopback, fly a small fleet, and write a report (the default)
-    #[cfg(feature = "ground")]
-    Demo(demo::Arguments),
+    Demo in demo if "ground",
     /// Run the control daemon
-    Onboard(onboard::Arguments),
+    Onboard in onboard,
     /// Command a running daemon: take off, fly the mission, hold, land, or change law
-    Order(order::Arguments),
+    Order in order,
     /// Show what a feed or link delivers, with the propellers off
-    Probe(probe::Arguments),
+    Probe in probe,
     /// Run the training service
-    #[cfg(feature = "ground")]
-    Offboard(offboard::Arguments),
+    Offboard in offboard if "ground",
     /// Operate the service: status, history, pin, roll back, export, import, enrol, revoke
-    #[cfg(feature = "ground")]
-    Fleet(fleet::Arguments),
+    Fleet in fleet if "ground",
     /// Run simulated vehicles for running daemons
-    #[cfg(feature = "ground")]
-    SimBridge(sim_bridge::Arguments),
+    SimBridge in sim_bridge if "ground",
     /// Fly a scenario in one process, as fast as it goes
-    #[cfg(feature = "ground")]
-    Sim(sim::Arguments),
+    Sim in sim if "ground",
     /// Fly laws side by side
-    #[cfg(feature = "ground")]
-    Compare(compare::Arguments),
+    Compare in compare if "ground",
     /// Search a law's gains, and write a configuration
-    #[cfg(feature = "ground")]
-    Tune(tune::Arguments),
+    Tune in tune if "ground",
+    /// Write an HTML report on logs
+    Report in report if "ground",
+    /// Rerun a log, or see what another law or model would have predicted
+    Replay in replay if "ground",
+    /// Write a log as CSV
+    Export in export if "ground",
+    /// Learn a model from logs or CSV files
+    Train in train if "ground",
+    /// Score a model on other flights
+    Evaluate in evaluate if "ground",
     /// Say whether this computer holds a loop rate, and time the tick, the network and training
-    #[cfg(feature = "ground")]
-    Bench(bench::Arguments),
+    Bench in bench if "ground",
     /// Print a preset as a commented file, or list the presets
-    Init(init::Arguments),
-    /// Validate a configuration, scenario or suite
-    Check(check::Arguments),
+    Init in init,
+    /// Validate a controller, scenario, suite, service or columns file
+    Check in check,
     /// List the laws, or a configuration's gains
-    Laws(laws::Arguments),
+    Laws in laws,
+    /// Print the completions for a shell
+    Completions in completions,
 }
 
-pub fn run(command: Option<Command>, output: Output) -> Result<()> {
-    match command {
-        #[cfg(feature = "ground")]
-        None => demo::run(demo::Arguments::default(), output),
-        #[cfg(not(feature = "ground"))]
-        None => anyhow::bail!("this build has no demo; see `dmrac --help`"),
-        #[cfg(feature = "ground")]
-        Some(Command::Demo(arguments)) => demo::run(arguments, output),
-        Some(Command::Onboard(arguments)) => onboard::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::Offboard(arguments)) => offboard::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::Fleet(arguments)) => fleet::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::SimBridge(arguments)) => sim_bridge::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::Sim(arguments)) => sim::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::Compare(arguments)) => compare::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::Tune(arguments)) => tune::run(arguments, output),
-        #[cfg(feature = "ground")]
-        Some(Command::Bench(arguments)) => bench::run(arguments, output),
-        Some(Command::Order(arguments)) => order::run(arguments, output),
-        Some(Command::Probe(arguments)) => probe::run(arguments, output),
-        Some(Command::Init(arguments)) => init::run(arguments, output),
-        Some(Command::Check(arguments)) => check::run(arguments, output),
-        Some(Command::Laws(arguments)) => laws::run(arguments, output),
-    }
+/// What `dmrac` alone does.
+pub fn default() -> Result<Command> {
+    #[cfg(feature = "ground")]
+    return Ok(Command::Demo(demo::Arguments::default()));
+    #[cfg(not(feature = "ground"))]
+    anyhow::bail!("this build has no demo; see `dmrac --help`")
 }

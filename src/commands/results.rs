@@ -8,7 +8,7 @@ use dmrac_lab::compare::Table;
 use dmrac_settings::files;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::output::Output;
+use crate::output::{Output, check_new, write_new};
 
 pub fn progress(length: usize) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{prefix:12} {bar:30} {pos}/{len} {msg} ({eta} left)")?;
@@ -54,16 +54,23 @@ pub fn print(flights: &[Flight], output: Output) -> Result<()> {
 pub struct Report(PathBuf);
 
 impl Report {
-    pub fn in_folder(folder: &Path) -> Result<Self> {
-        let writable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        writable.with_context(|| format!("cannot write to {}", folder.display()))?;
-        Ok(Self(folder.into()))
+    /// `path` is a new `.html` file, or a folder. That gets `report.html`, or if it has one `report-2.html`, and so on.
+    pub fn at(path: &Path) -> Result<Self> {
+        let named = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("html"));
+        let file = if named { path.into() } else { files::free_name(&path.join("report.html")) };
+        let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
+        folder.with_context(|| format!("cannot write to {}", path.display()))?;
+        check_new(&file).map(|()| Self(file))
     }
 
-    /// Writes `report.html`, or if that exists `report-2.html`, and so on.
     pub fn write(&self, title: &str, introduction: &str, flights: &[Flight]) -> Result<()> {
-        let path = files::free_name(&self.0.join("report.html"));
-        crate::output::write_new(&path, dmrac_lab::report::page(title, introduction, flights).as_bytes())?;
+        self.save(&dmrac_lab::report::simulated(title, introduction, flights))
+    }
+
+    pub fn save(&self, page: &str) -> Result<()> {
+        // Another run may have taken the name meanwhile.
+        let path = files::free_name(&self.0);
+        write_new(&path, page.as_bytes())?;
         eprintln!("Report: {}", path.display());
         Ok(())
     }

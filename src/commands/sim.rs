@@ -42,7 +42,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         arguments.assignments.apply(document)
     })?;
     arguments.save_model.iter().try_for_each(|path| check_new(path))?;
-    let report = arguments.out.as_deref().map(Report::in_folder).transpose()?;
+    let report = arguments.out.as_deref().map(Report::at).transpose()?;
 
     let mut sortie = Sortie::new(&scenario, arguments.seed, report.is_some())?;
     arguments.log.iter().try_for_each(|path| sortie.record(path))?;

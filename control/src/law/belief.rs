@@ -2,7 +2,7 @@
 //!
 //! All outputs of a channel see the same features and noise, so they share one covariance.
 
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DMatrixView, DVector};
 
 use super::Setup;
 use crate::projection::project;
@@ -105,6 +105,15 @@ impl Belief {
         for column in self.mean.as_mut_slice().chunks_exact_mut(rows) {
             project(&mut column[..terms], self.bound);
         }
+    }
+
+    pub fn weights(&self) -> DMatrixView<'_, f64> {
+        self.mean.rows(0, self.ceiling.len())
+    }
+
+    /// `φ'Σφ`.
+    pub fn variance(&self, phi: &DVector<f64>) -> f64 {
+        self.covariance.column_iter().zip(phi).map(|(column, term)| term * column.rows(0, phi.len()).dot(phi)).sum()
     }
 
     /// `out = W'φ`.

@@ -87,6 +87,10 @@ impl OuterLayer for Gradient {
         project_columns(&mut self.weights, self.bound);
     }
 
+    fn weights(&self) -> Option<DMatrixView<'_, f64>> {
+        Some(self.weights.as_view())
+    }
+
     fn set_weights(&mut self, weights: DMatrixView<f64>) {
         self.weights.copy_from(&weights);
         project_columns(&mut self.weights, self.bound);

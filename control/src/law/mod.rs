@@ -113,7 +113,17 @@ pub trait OuterLayer: Send {
     /// Takes over from another estimate, if the layer would otherwise be slow to find it.
     fn start_from(&mut self, _estimate: &[f64]) {}
 
-    /// Starts from these weights: one row for each entry of `φ`, one column for each output.
+    /// One row for each entry of `φ`, and one column for each output.
+    fn weights(&self) -> Option<DMatrixView<'_, f64>> {
+        None
+    }
+
+    /// Of its prediction, if it keeps a posterior.
+    fn variance(&self, _phi: &DVector<f64>) -> f64 {
+        0.0
+    }
+
+    /// Starts from these weights.
     fn set_weights(&mut self, _weights: DMatrixView<f64>) {}
 }
 

@@ -4,7 +4,7 @@
 //! the tracking error. The paper trains its features before the flight. Here the law gets what `predictive` gets: a
 //! constant, the linear terms, and the service's features and prior, with one head for each flight segment.
 
-use nalgebra::DVector;
+use nalgebra::{DMatrixView, DVector};
 
 use super::belief::Belief;
 use super::residual::Regression;
@@ -74,6 +74,14 @@ impl OuterLayer for Composite {
         self.belief.correct(&self.spread, phi.dot(&self.spread).max(0.0) + self.noise / step.dt, &misses);
         self.belief.shift(&self.spread, self.tracking * step.dt, step.error);
         self.belief.project();
+    }
+
+    fn weights(&self) -> Option<DMatrixView<'_, f64>> {
+        Some(self.belief.weights())
+    }
+
+    fn variance(&self, phi: &DVector<f64>) -> f64 {
+        self.belief.variance(phi)
     }
 
     fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {

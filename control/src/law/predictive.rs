@@ -10,7 +10,7 @@
 //! and no derivative taken. It also gives the vehicle rates with less noise than the sensor's and no lag. The Lyapunov
 //! term `dt·γ·Σφ·e'PB` is added, with the weights' covariance `Σ` as its gain, and the weights are projected.
 
-use nalgebra::DVector;
+use nalgebra::{DMatrixView, DVector};
 
 use super::belief::Belief;
 use super::noise::NoiseLevels;
@@ -138,6 +138,14 @@ impl OuterLayer for Filter {
         self.belief.shift(&self.pull, self.tracking * step.dt, step.error);
         self.belief.project();
         self.levels.learn(&misses, variance, step.dt);
+    }
+
+    fn weights(&self) -> Option<DMatrixView<'_, f64>> {
+        Some(self.belief.weights())
+    }
+
+    fn variance(&self, phi: &DVector<f64>) -> f64 {
+        self.belief.variance(phi)
     }
 
     fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {

@@ -1,16 +1,25 @@
 //! One self-contained HTML page about some flights.
 
-mod charts;
+mod digest;
+mod embedding;
+mod figure;
+mod recorded;
+mod simulated;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde_json::Value;
 
-use crate::Flight;
-use crate::compare::{Table, distinct};
+pub use self::digest::Digest;
+pub(crate) use self::figure::Units;
+pub use self::recorded::recorded;
+pub use self::simulated::simulated;
 
-/// `introduction` says how the flights were made. The first law is the one that the others are compared with.
-pub fn page(title: &str, introduction: &str, flights: &[Flight]) -> String {
-    let table = Table::of(flights);
-    let cases = distinct(flights.iter().map(|flight| (&flight.outcome.scenario, &flight.outcome.vehicle)));
+/// Each figure with its width: narrow and broad share a row, as do two halves, and wide has its own.
+fn charts(figures: impl IntoIterator<Item = (&'static str, Value)>) -> Markup {
+    html! { .charts { @for (width, figure) in figures { .chart.(width) data-figure=(figure.to_string()) {} } } }
+}
+
+fn page(title: &str, body: &Markup) -> String {
     let scripts = plotly::Plot::offline_js_sources();
     // The second script only typesets formulas.
     let plotly = scripts.split_inclusive("</script>").next().unwrap_or_default();
@@ -26,59 +35,10 @@ pub fn page(title: &str, introduction: &str, flights: &[Flight]) -> String {
             }
             body {
                 h1 { (title) }
-                p { (introduction) }
-                (summary(&table))
-                @for (row, case) in table.rows.iter().zip(cases) {
-                    @let traced: Vec<&Flight> = flights.iter()
-                        .filter(|flight| (&flight.outcome.scenario, &flight.outcome.vehicle) == case && !flight.trace.truth.is_empty())
-                        .collect();
-                    @if let Some(first) = traced.first() {
-                        section {
-                            h2 { (row.title) }
-                            p { "Seed " (first.outcome.seed) ". Drag to zoom, and click a legend to hide a line." }
-                            .charts {
-                                @for chart in charts::all(&traced, row) { .chart data-figure=(chart) {} }
-                            }
-                        }
-                    }
-                }
+                (body)
                 script { (PreEscaped(include_str!("page.js"))) }
             }
         }
     };
     page.into_string()
-}
-
-fn summary(table: &Table) -> Markup {
-    html! {
-        .scroll { table {
-            caption {
-                "RMS tracking error, from the plant's true state. With several seeds: their geometric mean, then their range. "
-                "Roughness is the RMS change of the steering command from tick to tick."
-            }
-            thead { tr { th {} @for law in &table.laws { th { (law) } } } }
-            tbody {
-                @for row in &table.rows {
-                    @let (factor, unit) = row.display_unit();
-                    @let best = row.cells.iter().map(|cell| cell.error).fold(f64::INFINITY, f64::min);
-                    tr {
-                        th { (row.title) " (" (unit) ")" }
-                        @for cell in &row.cells {
-                            td.best[cell.error == best] {
-                                @if cell.flights > 0 {
-                                    (format!("{:.2}", factor * cell.error))
-                                    @if cell.flights > 1 { small { (format!("{:.2} to {:.2}", factor * cell.range[0], factor * cell.range[1])) } }
-                                    small { (format!("roughness {:.3}", cell.roughness)) }
-                                    @if cell.crashes > 0 { small.crash { "crashed " (cell.crashes) " of " (cell.flights) } }
-                                }
-                            }
-                        }
-                    }
-                }
-            }
-            @if table.laws.len() > 1 {
-                tfoot { tr { th { "Against " (table.laws[0]) } @for ratio in table.ratios() { td { (format!("{ratio:.2}×")) } } } }
-            }
-        } }
-    }
 }

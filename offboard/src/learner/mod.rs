@@ -156,7 +156,7 @@ impl Learner {
         if self.fresh < ROUND.max(self.buffer.size() / ROUND_SHARE) {
             return Ok(None);
         }
-        self.round(MAX_STEPS.min((self.fresh as f64 * self.settings.steps_per_sample) as usize))
+        self.round(MAX_STEPS.min((self.fresh as f64 * self.settings.steps_per_sample) as usize), false)
     }
 
     /// Only the steps of a round, for timing them.
@@ -164,8 +164,9 @@ impl Learner {
         self.trainer.train(&groups(&self.buffer, &self.design, self.spec.labels), steps)
     }
 
-    /// Trains for `steps` steps, and judges the result if there are samples enough.
-    pub fn round(&mut self, steps: usize) -> Result<Option<Round>> {
+    /// Trains for `steps` steps, and judges the result if there are samples enough. With `anyway` it is published even if it
+    /// is no better.
+    pub fn round(&mut self, steps: usize, anyway: bool) -> Result<Option<Round>> {
         self.fresh = 0;
         self.screen();
         let groups = groups(&self.buffer, &self.design, self.spec.labels);
@@ -178,7 +179,7 @@ impl Learner {
         let draws = self.trainer.net.draws(self.settings.draws, &mut self.trainer.random);
         candidate.draws = draws.into_iter().map(Extractor::new).collect();
         describe_samples(&mut candidate, &groups);
-        let round = self.judge(candidate.clone(), &groups);
+        let round = self.judge(candidate.clone(), &groups, anyway);
         self.adopt_features(&candidate);
         if let Some(model) = round.as_ref().and_then(|round| round.published.as_ref()) {
             self.published = Some(model.clone());
@@ -186,14 +187,14 @@ impl Learner {
         Ok(round)
     }
 
-    fn judge(&self, mut candidate: Model, groups: &[Group]) -> Option<Round> {
+    fn judge(&self, mut candidate: Model, groups: &[Group], anyway: bool) -> Option<Round> {
         if groups.iter().map(|group| group.held_out.size()).sum::<usize>() < MIN_HELD_OUT {
             return None;
         }
         let appraise = |model| appraise(groups, model, &self.spec, &self.settings);
         let (appraisal, loss_to_beat) = (appraise(Some(&candidate))?, appraise(self.published.as_ref())?.loss);
         let loss = appraisal.loss;
-        let published = (loss < MARGIN * loss_to_beat).then(|| {
+        let published = (anyway || loss < MARGIN * loss_to_beat).then(|| {
             candidate.prior = appraisal.prior(groups, &candidate);
             candidate
         });
@@ -209,6 +210,7 @@ impl Learner {
             mean: Extractor::new(self.trainer.net.mean()),
             draws: Vec::new(),
             familiar: 0.0,
+            calibration: None,
             prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
         }
     }

@@ -130,7 +130,7 @@ impl Squadron {
                 let tick = tick?;
                 trace.swaps.extend((std::mem::replace(&mut model, tick.model) != tick.model).then_some(tick.t));
                 if tick.number.is_multiple_of(stride) {
-                    trace.estimates.push((tick.t, tick.checked_observation()?.estimate));
+                    trace.estimates.push((tick.t, tick.estimate[..].try_into()?));
                 }
             }
             let outcome = Outcome::new(scenario, vehicle, self.law, seed, score, trace.swaps.len());
@@ -147,7 +147,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         set_seconds(document, Some(arguments.seconds));
         Ok(())
     })?;
-    let report = Report::in_folder(&arguments.out)?;
+    let report = Report::at(&arguments.out)?;
     let stop = Shutdown::default().flag()?;
     let scratch = tempfile::tempdir()?;
     let folder = scratch.path();

@@ -1,0 +1,84 @@
+//! Runs the service's learner on recorded flights.
+
+use anyhow::{Context, Result, ensure};
+use dmrac_control::model::Calibration;
+use dmrac_control::{Config, Model, Spec};
+use dmrac_offboard::learner::{Learner, Settings, Source};
+
+use super::{Estimates, Recording};
+
+/// Training is in this many rounds, of which the best on held-out samples is kept. Each has at least so many steps.
+const ROUNDS: usize = 10;
+const MIN_STEPS: usize = 300;
+
+pub struct Trained {
+    pub model: Model,
+    pub samples: usize,
+    /// The held-out loss, over that of the linear terms alone.
+    pub loss_ratio: f64,
+    /// Only for a multirotor.
+    pub estimates: Option<Estimates>,
+    /// The flights that were set aside or down-weighted, and why.
+    pub doubts: Vec<(String, String)>,
+}
+
+/// How many times [`train`] calls `advance`.
+pub fn stages(recordings: &[Recording]) -> usize {
+    1 + recordings.len() + ROUNDS
+}
+
+/// The learner's defaults for these flights. A CSV file's are taken to be from still air, where there are no gusts to
+/// whiten away and one head serves a minute.
+pub fn defaults(recordings: &[Recording]) -> &'static [(&'static str, f64)] {
+    if recordings.iter().all(|one| one.columns.is_some()) { &[("correlation", 0.0), ("segment", 60.0)] } else { &[] }
+}
+
+/// What the model takes and predicts, and whether it is a multirotor's.
+fn specification(recordings: &[Recording], controller: &Config) -> Result<(Spec, bool)> {
+    let first = recordings.first().context("there is no flight")?;
+    ensure!(recordings.iter().all(|one| one.columns.is_some() == first.columns.is_some()), "give logs or CSV files, not both");
+    if first.columns.is_some() {
+        return Ok((controller.check()?.spec, true));
+    }
+    let (config, spec) = first.flown(&controller.law)?;
+    for other in &recordings[1..] {
+        other.blame(spec.check_fits(&other.flown(&controller.law)?.1).context("it does not fit the first log"))?;
+    }
+    Ok((spec, config.multirotor.is_some()))
+}
+
+/// The model is for the law of `controller`. For CSV files it also has that one's features, and for logs their own.
+pub fn train(recordings: &[Recording], controller: &Config, settings: &Settings, advance: impl Fn()) -> Result<Trained> {
+    let (spec, multirotor) = specification(recordings, controller)?;
+    let estimates = multirotor.then(|| Estimates::of(recordings)).transpose()?;
+    let calibration = estimates.map(|estimates| estimates.calibration).filter(|_| recordings[0].columns.is_some());
+    advance();
+
+    let (mut learner, mut samples) = (Learner::new(&spec, settings, None)?, 0);
+    for (connection, recording) in (0..).zip(recordings) {
+        let source = Source { vehicle: recording.path.to_string_lossy().into(), connection };
+        recording.samples(&spec, [calibration.unwrap_or(Calibration::linear(1.0))], |sample| {
+            learner.ingest(&source, &sample);
+            samples += 1;
+        })?;
+        learner.end(connection);
+        advance();
+    }
+
+    let steps = MIN_STEPS.max((learner.buffered() as f64 * settings.steps_per_sample) as usize / ROUNDS);
+    let (mut best, mut plain) = (None, None);
+    for _ in 0..ROUNDS {
+        let round = learner.round(steps, best.is_none())?;
+        let round = round.with_context(|| format!("{samples} samples are too few or too alike; give a few seconds of motion"))?;
+        let plain = *plain.get_or_insert(round.loss_to_beat);
+        best = round.published.map(|model| (model, round.loss / plain)).or(best);
+        advance();
+    }
+    let (model, loss_ratio) = best.context("training gave no model")?;
+    let doubt = |(name, (_, standing)): (std::sync::Arc<str>, (_, dmrac_offboard::learner::Standing))| {
+        let fate = if standing.is_set_aside() { "set aside" } else { "down-weighted" };
+        Some((name.to_string(), format!("{fate}: {}", standing.suspicion?)))
+    };
+    let doubts = learner.standings().into_iter().filter_map(doubt).collect();
+    Ok(Trained { model: Model { version: 1, calibration, ..model }, samples, loss_ratio, estimates, doubts })
+}
