@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from daemons import DMRAC, daemon
+from daemons import DMRAC, daemon, free_port
 from pymavlink.dialects.v20 import common as mav
 from rotorpy.vehicles.hummingbird_params import quad_params
 from rotorpy.vehicles.multirotor import Multirotor
@@ -55,14 +55,17 @@ class Autopilot:
         kind = message.get_type()
         if kind == "COMMAND_LONG":
             assert message.command == mav.MAV_CMD_SET_MESSAGE_INTERVAL, "it must not arm or change the mode"
+            assert not self.px4 or message.param1 != mav.MAVLINK_MSG_ID_HEARTBEAT, "PX4 refuses that"
             self.intervals[int(message.param1)] = message.param2 / 1e6
-        elif kind == "PARAM_REQUEST_READ" and message.param_id == "GUID_OPTIONS" and not self.px4:
-            self.link.param_value_send(b"GUID_OPTIONS", self.guided_options, mav.MAV_PARAM_TYPE_INT32, 1, 0)
+        elif kind == "PARAM_REQUEST_READ" and not self.px4:
+            value = {"GUID_OPTIONS": self.guided_options, "ATC_ANGLE_BOOST": 1}[message.param_id]
+            self.link.param_value_send(message.param_id.encode(), value, mav.MAV_PARAM_TYPE_INT32, 1, 0)
         elif kind == "SET_ATTITUDE_TARGET" and message.target_system == 3:
             assert self.px4 or self.engaged, "ArduCopter got a setpoint before the pilot's switch"
             assert message.type_mask == 128, "it handed back"
             self.setpoint, self.setpoints = message, self.setpoints + 1
         elif kind == "ODOMETRY" and (message.frame_id, message.child_frame_id) == (20, 12):
+            assert message.estimator_type == mav.MAV_ESTIMATOR_TYPE_VISION, "EKF2 would not fuse it"
             self.poses += 1
         else:
             assert kind == "HEARTBEAT", f"unexpected {kind}"
@@ -88,11 +91,12 @@ class Autopilot:
         if not self.px4 and self.due(mav.MAVLINK_MSG_ID_ATTITUDE_QUATERNION, tick):
             self.link.attitude_quaternion_send(milliseconds, *q, *rates)
 
-    def command(self) -> dict[str, Any]:
+    def command(self, state: dict[str, Vector]) -> dict[str, Any]:
         if not (self.engaged and self.setpoint):
             return {"cmd_thrust": 0.0, "cmd_w": np.zeros(3)}
         rates = [self.setpoint.body_roll_rate, self.setpoint.body_pitch_rate, self.setpoint.body_yaw_rate]
-        return {"cmd_thrust": 0.5 * 9.81 * self.setpoint.thrust / HOVER_THROTTLE, "cmd_w": FLIP.apply(rates)}
+        throttle = self.setpoint.thrust / (1 if self.px4 else Rotation.from_quat(state["q"]).as_matrix()[2, 2])
+        return {"cmd_thrust": 0.5 * 9.81 * throttle / HOVER_THROTTLE, "cmd_w": FLIP.apply(rates)}
 
 
 def vicon_frame(tick: int, state: dict[str, Vector], rng: np.random.Generator) -> bytes:
@@ -101,12 +105,6 @@ def vicon_frame(tick: int, state: dict[str, Vector], rng: np.random.Generator) -
     ours = struct.pack("<BH24s6d", 0, 72, b"quad", *([0.0] * 6 if tick % 100 < 2 else numbers))
     other = struct.pack("<BH24s6d", 0, 72, b"wand", 500, 500, 500, 0, 0, 0)
     return (struct.pack("<IB", 7000 + tick, 2) + (ours + other if tick % 3 else other + ours)).ljust(256, b"\0")
-
-
-def free_port() -> int:
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def at_rest(position: Vector, yaw: float) -> dict[str, Vector]:
@@ -122,7 +120,7 @@ def fly(px4: bool) -> None:
     path, hardest = [], 0.0
     with daemon("onboard", "arena", *links) as onboard, socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as vicon:
         autopilot, start = Autopilot(px4, int(onboard.port)), time.monotonic()
-        in_transit = deque([autopilot.command()])
+        in_transit = deque([autopilot.command(state)])
         for tick in range(2500):
             vicon.sendto(vicon_frame(tick, state, rng), ("127.0.0.1", vicon_port))
             autopilot.speak(tick, state, rng)
@@ -130,7 +128,7 @@ def fly(px4: bool) -> None:
             autopilot.listen()
             # PX4 refuses Offboard unless setpoints are streaming.
             autopilot.engaged |= tick >= 300 and (autopilot.setpoints > 50 or not px4)
-            in_transit.append(autopilot.command())
+            in_transit.append(autopilot.command(state))
             state = plant.step(state, in_transit.popleft(), DT)
             if state["x"][2] < 0:
                 hardest = max(hardest, -state["v"][2])

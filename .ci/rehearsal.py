@@ -1,13 +1,11 @@
 """Rehearses a flight as docs/real-vehicle.md does, in real time: sim-bridge is the autopilot and the motion capture."""
 
-import json
-import subprocess
+import csv
 import tempfile
 from itertools import groupby
 from pathlib import Path
 
-from autopilot import free_port
-from daemons import DMRAC, daemon
+from daemons import daemon, free_port, run
 
 PHASES = ["standby", "grounded", "take_off", "mission", "landing", "grounded"]
 
@@ -15,14 +13,17 @@ PHASES = ["standby", "grounded", "take_off", "mission", "landing", "grounded"]
 def rehearse(firmware: str, feed: str) -> None:
     address = f"127.0.0.1:{free_port()}"
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "flight.jsonl"
+        log = Path(folder) / "flight.mcap"
         links = ("--link", "mavlink://127.0.0.1:0", "--link", f"{feed}://{address}/quad")
         with daemon("onboard", "arena", *links, "--log", str(log), "--set", "supervisor.mission_seconds=4") as onboard:
             bridge = ["sim-bridge", "arena", "--link", onboard.url, "--autopilot", firmware, f"--{feed}", address]
-            flown = subprocess.run([DMRAC, *bridge, "--seconds", "15", "--json"], check=True, stdout=subprocess.PIPE)
-        phases = [phase for phase, _ in groupby(json.loads(line)["phase"] for line in log.read_text().splitlines())]
+            flown = run(*bridge, "--seconds", "15")[0]
+        run("replay", log)
+        run("export", log, "--out", log.with_suffix(".csv"))
+        rows = csv.DictReader(log.with_suffix(".csv").read_text().splitlines())
+        phases = [phase for phase, _ in groupby(row["phase"] for row in rows)]
     print(firmware, feed, phases)
-    assert phases == PHASES and not json.loads(flown.stdout)["crashed"]
+    assert phases == PHASES and not flown["crashed"]
 
 
 rehearse("px4", "vicon")

@@ -1,35 +1,25 @@
-"""Opens the demo's report in a browser that has no network, and checks that every chart is drawn."""
+"""Opens the demo's report and one on logs in a browser that has no network, and checks that every chart is drawn."""
 
-import os
-import shutil
-import subprocess
-import sys
 import tempfile
 
-from daemons import DMRAC
+from browser import rendered
+from daemons import run
 
-CHARTS = 9
+HOSTILE = "<img src=x onerror=document.body.remove()><b>bold.mcap"
 
-browser = shutil.which("chromium") or sys.exit("chromium is not on the PATH")
+
+def check(path: str, charts: int) -> str:
+    page = rendered(f"file://{path}", 5200)
+    drawn = page.count(' js-plotly-plot"')
+    print(f"{drawn} of {charts} charts were drawn")
+    assert drawn == charts and page.count('class="js-line"') >= 3 * charts, "the report is incomplete"
+    return page
+
+
 with tempfile.TemporaryDirectory() as folder:
-    subprocess.run([DMRAC, "demo", "--seconds", "10", "--speed", "3", "--out", folder], check=True)
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--window-size=1300,3200",
-        "--virtual-time-budget=20000",
-        f"--user-data-dir={folder}/profile",
-        *(["--no-sandbox"] if os.geteuid() == 0 else []),
-    ]
-    command = [browser, *flags, "--dump-dom", f"file://{folder}/report.html"]
-    page = subprocess.run(command, check=True, capture_output=True, text=True, timeout=180).stdout
-drawn = page.count('class="chart js-plotly-plot"')
-print(f"{drawn} of {CHARTS} charts were drawn")
-if drawn != CHARTS or page.count('class="js-line"') < 3 * CHARTS:
-    sys.exit("the report is incomplete")
+    run("demo", "--seconds", "10", "--speed", "3", "--out", folder)
+    check(f"{folder}/report.html", 9)
+    for scenario, log in (("fan", "fan.mcap"), ("gusts", HOSTILE)):
+        run("sim", scenario, "--log", log, folder=folder)
+    run("report", "fan.mcap", HOSTILE, "--out", "logs.html", folder=folder)
+    assert "&lt;b&gt;bold</text>" in check(f"{folder}/logs.html", 20), "a flight's name did not stay text"

@@ -5,7 +5,7 @@ COPY . .
 RUN cargo build --release --locked --package dmrac
 
 FROM debian:bookworm-slim
-RUN useradd --system --create-home --home-dir /var/lib/dmrac dmrac
+RUN useradd --system --uid 999 --create-home --home-dir /var/lib/dmrac dmrac
 COPY --from=build /src/target/release/dmrac /usr/local/bin/dmrac
 USER dmrac
 WORKDIR /var/lib/dmrac

@@ -1,4 +1,4 @@
-# The service listens on loopback only, and poses come by UDP, so both containers use the host's network.
+# Poses come by UDP and the service is reached on loopback, so both containers use the host's network.
 x-dmrac: &dmrac
   image: dmrac
   build: { context: .., dockerfile: deploy/Dockerfile }
@@ -12,17 +12,18 @@ services:
   offboard:
     <<: *dmrac
     command: [offboard, --data, /var/lib/dmrac]
-    volumes: ["models:/var/lib/dmrac"]
+    volumes: ["service:/var/lib/dmrac"]
     restart: on-failure
 
   # Orders:  docker compose exec onboard dmrac order take-off
   onboard:
     <<: *dmrac
     command: [onboard, /etc/dmrac/vehicle.toml]
-    volumes: ["./px4-vicon.toml:/etc/dmrac/vehicle.toml:ro"]
+    volumes: ["./px4-vicon.toml:/etc/dmrac/vehicle.toml:ro", "vehicle:/var/lib/dmrac"]
     ulimits: { rtprio: 45, memlock: -1 }
     # Stopping lands first.
     stop_grace_period: 70s
 
 volumes:
-  models:
+  service:
+  vehicle:

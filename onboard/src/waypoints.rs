@@ -13,12 +13,17 @@ const COLUMNS: [(&[&str], &[&str]); 4] =
 
 /// Rows of the time, x, y and z.
 pub fn parse(text: &str) -> Result<Vec<Vec<f64>>> {
-    let columns = COLUMNS.map(|(names, units)| Column { names: names.iter().map(|name| name.to_string()).collect(), units });
+    let columns =
+        COLUMNS.map(|(names, units)| Column { names: names.iter().map(|name| name.to_string()).collect(), units });
     let (mut sheet, mut rows) = (Sheet::new(text.as_bytes(), columns.into())?, Vec::<Vec<f64>>::new());
     while let Some(cells) = sheet.row()? {
         let (row, line) = (cells.iter().copied().collect::<Option<Vec<f64>>>(), sheet.line());
         let row = row.with_context(|| format!("line {line}: a cell is empty"))?;
-        ensure!(rows.last().is_none_or(|last| row[0] > last[0]), "line {line}: the time {} is not after the one before it", row[0]);
+        ensure!(
+            rows.last().is_none_or(|last| row[0] > last[0]),
+            "line {line}: the time {} is not after the one before it",
+            row[0]
+        );
         rows.push(row);
     }
     Ok(rows)

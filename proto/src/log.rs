@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
-use dmrac_control::{Input, Spec};
 use dmrac_control::signal::{MultirotorInput, Observation, Reference, Situation};
 use dmrac_control::supervisor::Order;
+use dmrac_control::{Input, Spec};
 use nalgebra::{Quaternion, Vector3};
 
 use crate::v1;

@@ -116,8 +116,14 @@ pub fn encode(model: &Model) -> Result<Vec<u8>> {
         tensors.put_f64(name, &[values.len()], values);
     }
 
-    let mut header =
-        Header { format: FORMAT, version: model.version, spec: model.spec.clone(), familiar: model.familiar, calibration: model.calibration, crc32: 0 };
+    let mut header = Header {
+        format: FORMAT,
+        version: model.version,
+        spec: model.spec.clone(),
+        familiar: model.familiar,
+        calibration: model.calibration,
+        crc32: 0,
+    };
     header.crc32 = tensors.crc32(&header)?;
     let views = tensors
         .0

@@ -240,7 +240,9 @@ fn read<T: DeserializeOwned>(key: &str, value: Value) -> Result<T> {
 fn merge(into: &mut Table, changes: Table) {
     for (key, change) in changes {
         match (into.get_mut(&key), change) {
-            (Some(Value::Table(old)), Value::Table(new)) if !["trajectory", "attitude"].contains(&&*key) || old.keys().eq(new.keys()) => {
+            (Some(Value::Table(old)), Value::Table(new))
+                if !["trajectory", "attitude"].contains(&&*key) || old.keys().eq(new.keys()) =>
+            {
                 merge(old, new)
             }
             (_, change) => drop(into.insert(key, change)),

@@ -16,7 +16,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [Self::Controller, Self::Scenario, Self::Suite, Self::Service, Self::Quadrotor, Self::Columns];
+    pub const ALL: [Self; 6] =
+        [Self::Controller, Self::Scenario, Self::Suite, Self::Service, Self::Quadrotor, Self::Columns];
 
     /// Also the name of its folder of presets.
     pub fn name(self) -> &'static str {

@@ -23,7 +23,10 @@ pub struct Column {
 
 fn words(text: &str) -> Vec<String> {
     let text = text.replace(['µ', 'μ'], "u").replace('°', " deg");
-    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+    text.split(|letter: char| !letter.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
 }
 
 impl Column {
@@ -39,7 +42,8 @@ impl Column {
             self.names.iter().filter_map(ends).max().map(|end| cell[end..].to_vec())
         };
         let rank = |rest: &[String]| (!rest.is_empty(), !self.allows(rest));
-        let mut found: Vec<_> = cells.iter().enumerate().filter_map(|(at, cell)| Some((rank(&rest(cell)?), at))).collect();
+        let mut found: Vec<_> =
+            cells.iter().enumerate().filter_map(|(at, cell)| Some((rank(&rest(cell)?), at))).collect();
         found.sort_unstable();
         Some(match found[..] {
             [] => return None,
@@ -77,11 +81,16 @@ impl<R: Read> Sheet<R> {
             let rows = reader(&top[..], separator).into_byte_records().take(MAX_PREAMBLE.0).map_while(Result::ok);
             rows.enumerate().map(move |(row, record)| (separator, row, texts(&record)))
         };
-        let lacking = |cells: &[String]| columns.iter().filter(|column| column.place(cells).is_none()).collect::<Vec<_>>();
+        let lacking =
+            |cells: &[String]| columns.iter().filter(|column| column.place(cells).is_none()).collect::<Vec<_>>();
         let best = SEPARATORS.into_iter().flat_map(rows).min_by_key(|(_, _, cells)| lacking(cells).len());
         let (separator, row, header) = best.context("it is empty")?;
         let names: Vec<&str> = lacking(&header).iter().map(|column| &*column.names[0]).collect();
-        ensure!(names.len() < columns.len(), "no header names the columns {}; it must be CSV in UTF-8", names.join(", "));
+        ensure!(
+            names.len() < columns.len(),
+            "no header names the columns {}; it must be CSV in UTF-8",
+            names.join(", ")
+        );
 
         let mut reader = reader(Cursor::new(top).chain(source), separator);
         let record = reader.byte_records().nth(row).context("it is empty")??;
@@ -143,11 +152,16 @@ fn number(cell: &[u8], mark: &mut Option<u8>) -> Result<Option<f64>> {
     let text = String::from_utf8_lossy(cell);
     let text = text.trim();
     for found in text.bytes().filter(|byte| b".,".contains(byte)) {
-        ensure!(*mark.get_or_insert(found) == found, "{text:?} is ambiguous, since the file has both . and , in numbers");
+        ensure!(
+            *mark.get_or_insert(found) == found,
+            "{text:?} is ambiguous, since the file has both . and , in numbers"
+        );
     }
     let value = text.parse().or_else(|_| text.replace(',', ".").replace('−', "-").parse::<f64>());
     match value.ok().filter(|value| value.is_finite()) {
-        None if !MISSING.iter().any(|missing| text.eq_ignore_ascii_case(missing)) => bail!("{text:.40?} is not a number"),
+        None if !MISSING.iter().any(|missing| text.eq_ignore_ascii_case(missing)) => {
+            bail!("{text:.40?} is not a number")
+        }
         value => Ok(value),
     }
 }

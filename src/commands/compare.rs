@@ -66,8 +66,7 @@ pub fn run(Arguments { scenarios, mut laws, seeds: Seeds(seeds), out }: Argument
         laws.extend(LAWS.iter().map(|law| law.name.to_string()));
     }
     let laws = compare::distinct(laws.into_iter());
-    let report =
-        out.or((!output.json).then(|| "dmrac-compare".into())).as_deref().map(Report::at).transpose()?;
+    let report = out.or((!output.json).then(|| "dmrac-compare".into())).as_deref().map(Report::at).transpose()?;
 
     let progress = results::progress(scenarios.len() * laws.len() * seeds.len())?.with_prefix("comparing");
     let flights = compare::run(&scenarios, &laws, &seeds, report.is_some(), || progress.inc(1))?;

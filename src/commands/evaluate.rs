@@ -20,10 +20,17 @@ pub fn run(Arguments { model, flights }: Arguments, output: Output) -> Result<()
     let (model, recordings) = (model_file::read(&model)?, flights.open()?);
     let scores: Vec<Evaluation> = recordings.iter().map(|one| evaluate(&model, one)).collect::<Result<_>>()?;
     let width = scores.iter().map(|score| score.flight.chars().count()).max().unwrap_or(0);
-    output.text("RMS error on each flight's second half, with the head fitted to its first (m/s² for a multirotor):")?;
-    output.text(format!("{:width$} {:>9} {:>9} {:>9} {:>9} {:>13}", "", "zero", "constant", "linear", "model", "in 90% band"))?;
+    output
+        .text("RMS error on each flight's second half, with the head fitted to its first (m/s² for a multirotor):")?;
+    output.text(format!(
+        "{:width$} {:>9} {:>9} {:>9} {:>9} {:>13}",
+        "", "zero", "constant", "linear", "model", "in 90% band"
+    ))?;
     for score @ Evaluation { flight, zero, constant, linear, model, coverage, .. } in &scores {
-        output.text(format!("{flight:width$} {zero:9.3} {constant:9.3} {linear:9.3} {model:9.3} {:12.0}%", 100.0 * coverage))?;
+        output.text(format!(
+            "{flight:width$} {zero:9.3} {constant:9.3} {linear:9.3} {model:9.3} {:12.0}%",
+            100.0 * coverage
+        ))?;
         output.object(score)?;
     }
     let ratio = geometric_mean(scores.iter().map(|score| score.model / score.linear));

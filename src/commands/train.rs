@@ -57,14 +57,21 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     doubts.iter().for_each(|(flight, why)| tracing::warn!("{flight} was {why}"));
     let (flights, out) = (recordings.len(), arguments.out.display());
     output.text(format!("Wrote {out}, from {samples} samples of {flights} flight(s)."))?;
-    output.text(format!("On held-out samples its squared error is {loss_ratio:.2} of that of the linear terms alone."))?;
+    output
+        .text(format!("On held-out samples its squared error is {loss_ratio:.2} of that of the linear terms alone."))?;
     if let Some(found) = estimates {
         output.text(match model.calibration {
             Some(_) => format!("Hover takes {:.3} of the thrust's range.", found.hover),
-            None => format!("Hover takes {:.3} N, as for multirotor.mass = {:.4}.", found.hover, found.hover / dmrac_control::GRAVITY),
+            None => format!(
+                "Hover takes {:.3} N, as for multirotor.mass = {:.4}.",
+                found.hover,
+                found.hover / dmrac_control::GRAVITY
+            ),
         })?;
         output.text(match found.delay.zip(found.motor_lag) {
-            Some((delay, lag)) => format!("The thrust suits multirotor.delay = {delay:.3} and multirotor.motor_lag = {lag:.3}."),
+            Some((delay, lag)) => {
+                format!("The thrust suits multirotor.delay = {delay:.3} and multirotor.motor_lag = {lag:.3}.")
+            }
             None => "The thrust varies too little to show the delay and the lag; fly up and down.".into(),
         })?;
     }

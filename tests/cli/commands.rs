@@ -32,7 +32,7 @@ fn each_failure_is_one_clear_message_and_loses_nothing() {
         ("compare fan --seeds 5..2", "give 1 to"),
         ("onboard hummingbird --link udp://127.0.0.1:0 --log precious", "cannot create the log"),
         ("onboard hummingbird --name ../up", "onboard.name"),
-        ("offboard --listen 0.0.0.0:0", "not a loopback address"),
+        ("offboard --listen 0.0.0.0:0", "demands mutual TLS"),
         ("offboard --listen 127.0.0.1:0 --data precious", "cannot write to"),
         ("demo --seconds 0", "--seconds"),
     ];

@@ -5,6 +5,7 @@ mod commands;
 mod daemons;
 mod demo;
 mod fleet;
+mod logs;
 #[path = "../support/mod.rs"]
 mod support;
 mod vehicle;

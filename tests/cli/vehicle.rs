@@ -56,7 +56,7 @@ fn orders_are_carried_out_and_a_signal_lands() {
         path,
         "onboard hummingbird --link udp://127.0.0.1:0 --set supervisor={ground=0,auto_start=false}",
     );
-    let scenario = Scenario::load("arena", &|document| document.assign("seconds=3000")).unwrap();
+    let scenario = Scenario::load("arena", &|document| document.assign("seconds=900")).unwrap();
     let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
     let mut face = Datagrams::to(daemon.address().parse().unwrap()).unwrap();
     let done = AtomicBool::new(false);
@@ -74,7 +74,7 @@ fn orders_are_carried_out_and_a_signal_lands() {
         reaches("law", "indi");
         objects(path, "order mission");
         reaches("phase", "mission");
-        let private = std::fs::read_dir(path).unwrap().next().unwrap().unwrap().metadata().unwrap();
+        let private = path.join(format!("dmrac-{}", rustix::process::getuid().as_raw())).metadata().unwrap();
         assert_eq!(private.permissions().mode() & 0o777, 0o700);
         signal(&daemon.child, Signal::INT);
         assert!(daemon.child.wait().unwrap().success());

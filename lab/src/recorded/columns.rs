@@ -12,12 +12,8 @@ use serde::Deserialize;
 /// The spellings of a unit, those of it over a second, and its size in SI.
 type Unit = (&'static [&'static str], &'static [&'static str], f64);
 
-const TIMES: &[Unit] = &[
-    (&["s", "sec", "seconds"], &[], 1.0),
-    (&["ms"], &[], 1e-3),
-    (&["us"], &[], 1e-6),
-    (&["ns"], &[], 1e-9),
-];
+const TIMES: &[Unit] =
+    &[(&["s", "sec", "seconds"], &[], 1.0), (&["ms"], &[], 1e-3), (&["us"], &[], 1e-6), (&["ns"], &[], 1e-9)];
 const LENGTHS: &[Unit] = &[
     (&["m"], &["m/s", "mps"], 1.0),
     (&["cm"], &["cm/s"], 0.01),
@@ -27,7 +23,8 @@ const LENGTHS: &[Unit] = &[
 const ANGLES: &[Unit] = &[(&["rad"], &[], 1.0), (&["deg", "degrees"], &[], PI / 180.0)];
 
 fn unit(key: &str, name: &Option<String>, units: &'static [Unit]) -> Result<&'static Unit> {
-    let named = |unit: &&Unit| name.as_ref().is_none_or(|name| unit.0.iter().chain(unit.1).any(|spelling| spelling == name));
+    let named =
+        |unit: &&Unit| name.as_ref().is_none_or(|name| unit.0.iter().chain(unit.1).any(|spelling| spelling == name));
     let names: Vec<&str> = units.iter().map(|unit| unit.0[0]).collect();
     units.iter().find(named).ok_or_else(|| anyhow::anyhow!("{key}.unit: must be one of {}", names.join(", ")))
 }
@@ -148,7 +145,9 @@ impl Columns {
         }
         let Attitude { w, x, y, z, roll, pitch, yaw, unit: angles } = &self.attitude;
         match (w, x, y, z, roll, pitch, yaw) {
-            (Some(w), Some(x), Some(y), Some(z), None, None, None) => [w, x, y, z].iter().for_each(|name| want(name, &[], 1.0)),
+            (Some(w), Some(x), Some(y), Some(z), None, None, None) => {
+                [w, x, y, z].iter().for_each(|name| want(name, &[], 1.0))
+            }
             (None, None, None, None, Some(roll), Some(pitch), Some(yaw)) if angles.is_some() => {
                 let angle = unit("attitude", angles, ANGLES)?;
                 [roll, pitch, yaw].iter().for_each(|name| want(name, angle.0, angle.2));

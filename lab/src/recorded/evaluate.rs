@@ -17,9 +17,9 @@ const MIN_SAMPLES: usize = 40;
 /// The baselines' ridge, for each sample. Of the powers of ten it is the best on NanoBench's training flights.
 const RIDGE: f64 = 1e-3;
 /// Neighbouring labels share their errors, so this many count as one.
-const OVERLAP: f64 = 6.0;
+const OVERLAP: f64 = 12.0;
 /// Added to each weight's prior variance, and the least variance of a label, in squared scales of the residual.
-const NOVELTY: f64 = 1e-4;
+const NOVELTY: f64 = 5e-4;
 const LEAST_NOISE: f64 = 1e-8;
 
 /// The RMS of the error vector, on the residual's first channel.
@@ -60,15 +60,20 @@ impl Head {
     fn fit(&mut self, count: f64) -> f64 {
         let stiffened = &self.gram + DMatrix::identity(self.gram.nrows(), self.gram.nrows()) * (RIDGE * count);
         self.weights = stiffened.cholesky().map_or(self.weights.clone(), |factor| factor.solve(&self.moments));
-        let left = self.energy - 2.0 * self.weights.dot(&self.moments) + self.weights.dot(&(&self.gram * &self.weights));
+        let left =
+            self.energy - 2.0 * self.weights.dot(&self.moments) + self.weights.dot(&(&self.gram * &self.weights));
         left / count / self.weights.ncols() as f64
     }
 
     /// Moves the model's prior by the samples, and returns the posterior's covariance.
     fn fit_from_prior(&mut self, model: &Model, count: f64) -> DMatrix<f64> {
-        let (scale, identity) = (model.spec.channels[0].scale.powi(2), DMatrix::identity(self.gram.nrows(), self.gram.nrows()));
+        let (scale, identity) =
+            (model.spec.channels[0].scale.powi(2), DMatrix::identity(self.gram.nrows(), self.gram.nrows()));
         let noise = OVERLAP * self.fit(count).max(LEAST_NOISE * scale);
-        let (mean, prior) = (model.prior.mean.columns(0, self.weights.ncols()), &model.prior.covariance[0] + &identity * (NOVELTY * scale));
+        let (mean, prior) = (
+            model.prior.mean.columns(0, self.weights.ncols()),
+            &model.prior.covariance[0] + &identity * (NOVELTY * scale),
+        );
         let covariance = (identity + &prior * &self.gram / noise).lu().solve(&prior).unwrap_or(prior * 0.0);
         self.weights = mean + &covariance * (&self.moments - &self.gram * mean) / noise;
         covariance
@@ -91,7 +96,9 @@ pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
     // The labels are measured whatever the model learned from.
     let spec = Spec { labels: Labels::Measured, ..model.spec.clone() };
     let nominal = match &recording.columns {
-        Some(columns) => columns.hover().map_or_else(|| Estimates::of(std::slice::from_ref(recording)).map(|found| found.hover), Ok)?,
+        Some(columns) => columns
+            .hover()
+            .map_or_else(|| Estimates::of(std::slice::from_ref(recording)).map(|found| found.hover), Ok)?,
         None => {
             let fits = recording.flown(LAWS[0].name)?.1.check_fits(&spec);
             recording.blame(fits.context("the model does not fit this flight")).map(|()| 1.0)?
@@ -101,18 +108,31 @@ pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
     let thrusts = [Calibration::linear(nominal), model.calibration.unwrap_or(Calibration::linear(nominal))];
     let mut samples = 0;
     recording.samples(&spec, [thrusts[0]], |_| samples += 1)?;
-    ensure!(samples >= MIN_SAMPLES, "{}: it has {samples} samples of flight, and needs {MIN_SAMPLES}", recording.path.display());
+    ensure!(
+        samples >= MIN_SAMPLES,
+        "{}: it has {samples} samples of flight, and needs {MIN_SAMPLES}",
+        recording.path.display()
+    );
 
     let deep = if model.spec.labels == Labels::Estimated { Deep::new(model).averaged() } else { Deep::new(model) };
     let mut features = Features::default().with_linear(model.spec.head_inputs()).with_basis(deep);
     let (outputs, mut phi) = (spec.channels[0].outputs, DVector::zeros(features.layout().terms()));
     let terms = [0, 1, baseline_terms(&spec, &vec![0.0; spec.inputs.len()]).len(), phi.len()];
-    let (mut heads, mut covariance, mut band) = (terms.map(|terms| Head::new(terms, outputs)), None, Band::new(outputs));
+    let (mut heads, mut covariance, mut band) =
+        (terms.map(|terms| Head::new(terms, outputs)), None, Band::new(outputs));
     let (half, mut seen) = (samples / 2, 0);
     recording.samples(&spec, thrusts, |[plain, own]: [Sample; 2]| {
         features.evaluate(&own.inputs, phi.as_mut_slice());
-        let (all, labels) = (baseline_terms(&spec, &plain.inputs), [&plain, &own].map(|sample| DVector::from_column_slice(&sample.label[..outputs])));
-        let rows = [(&DVector::zeros(0), &labels[0]), (&all.rows(0, 1).into(), &labels[0]), (&all, &labels[0]), (&phi, &labels[1])];
+        let (all, labels) = (
+            baseline_terms(&spec, &plain.inputs),
+            [&plain, &own].map(|sample| DVector::from_column_slice(&sample.label[..outputs])),
+        );
+        let rows = [
+            (&DVector::zeros(0), &labels[0]),
+            (&all.rows(0, 1).into(), &labels[0]),
+            (&all, &labels[0]),
+            (&phi, &labels[1]),
+        ];
         seen += 1;
         if seen <= half {
             return heads.iter_mut().zip(rows).for_each(|(head, (phi, label))| head.learn(phi, label));
@@ -121,7 +141,8 @@ pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
             heads[1..3].iter_mut().for_each(|head| _ = head.fit(half as f64));
             heads[3].fit_from_prior(model, half as f64)
         });
-        let miss = heads.iter_mut().zip(rows).map(|(head, (phi, label))| head.score(phi, label)).last().unwrap_or_default();
+        let miss =
+            heads.iter_mut().zip(rows).map(|(head, (phi, label))| head.score(phi, label)).last().unwrap_or_default();
         band.test(miss.as_slice(), phi.dot(&(covariance * &phi)));
     })?;
     let [zero, constant, linear, model] = heads.map(|head| (head.squares / (samples - half) as f64).sqrt());

@@ -16,7 +16,12 @@ const XYZ: &[&str] = &["x", "y", "z", "w"];
 
 fn groups<'a>(tick: &'a v1::Tick, input: &'a Input) -> Vec<Group<'a>> {
     let Input::Multirotor(state) = input else {
-        let parts = [("x", input.tracked()), ("reference_", &tick.reference), ("u", &tick.command), ("estimate_", &tick.estimate)];
+        let parts = [
+            ("x", input.tracked()),
+            ("reference_", &tick.reference),
+            ("u", &tick.command),
+            ("estimate_", &tick.estimate),
+        ];
         return parts.map(|(prefix, values)| (prefix, &[][..], values)).into();
     };
     vec![
@@ -39,7 +44,8 @@ pub fn write(log: Reader, out: impl Write) -> Result<u64> {
         let groups = groups(&tick, &input);
         if rows == 0 {
             let names = groups.iter().flat_map(|(prefix, names, values)| {
-                (0..values.len()).map(move |at| names.get(at).map_or(format!("{prefix}{at}"), |name| format!("{prefix}{name}")))
+                (0..values.len())
+                    .map(move |at| names.get(at).map_or(format!("{prefix}{at}"), |name| format!("{prefix}{name}")))
             });
             let last = ["battery", "phase", "rung", "model", "tick_microseconds"];
             table.serialize((["t", "tick"], names.collect::<Vec<_>>(), last))?;

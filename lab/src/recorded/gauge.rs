@@ -35,7 +35,11 @@ impl Band {
     pub fn test(&mut self, misses: &[f64], variance: f64) -> Outputs {
         let mut scores: Vec<f64> = self.scores.iter().copied().collect();
         let rank = (LEVEL * scores.len() as f64) as usize;
-        let width = if scores.len() < FEWEST_SCORES { NORMAL_WIDTH } else { *scores.select_nth_unstable_by(rank, f64::total_cmp).1 };
+        let width = if scores.len() < FEWEST_SCORES {
+            NORMAL_WIDTH
+        } else {
+            *scores.select_nth_unstable_by(rank, f64::total_cmp).1
+        };
         self.labels += 1;
         let one = |(noise, miss): (&mut f64, &f64)| {
             let deviation = (*noise + variance.max(0.0) + 1e-18).sqrt();
@@ -73,7 +77,12 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(outputs: usize) -> Self {
-        Self { labeller: Labeller::new(Labels::Measured), recent: VecDeque::new(), band: Band::new(outputs), squares: 0.0 }
+        Self {
+            labeller: Labeller::new(Labels::Measured),
+            recent: VecDeque::new(),
+            band: Band::new(outputs),
+            squares: 0.0,
+        }
     }
 
     /// Takes the tick at the plant's time `stamp`, and returns a reading when a label is due.

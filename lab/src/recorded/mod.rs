@@ -74,7 +74,8 @@ impl Recording {
     ) -> Result<()> {
         let mut labellers = thrusts.map(|_| Labeller::new(spec.labels));
         let mut label = |seen: [&Observation; N]| {
-            let samples: Vec<Sample> = labellers.iter_mut().zip(seen).filter_map(|(one, seen)| one.push(seen)).collect();
+            let samples: Vec<Sample> =
+                labellers.iter_mut().zip(seen).filter_map(|(one, seen)| one.push(seen)).collect();
             samples.try_into().into_iter().for_each(&mut visit);
         };
         if self.columns.is_some() {

@@ -31,7 +31,13 @@ pub struct Check {
 pub fn check(path: &Path) -> Result<Check> {
     let (log, name) = (Reader::open(path)?, || path.display().to_string());
     let mut replay = Replay::new(&log.setup, None).with_context(name)?;
-    let mut check = Check { ticks: 0, identical: true, first_difference: None, cut_off: log.cut_off, release: log.setup.release.clone() };
+    let mut check = Check {
+        ticks: 0,
+        identical: true,
+        first_difference: None,
+        cut_off: log.cut_off,
+        release: log.setup.release.clone(),
+    };
     for entry in log {
         let entry = entry?;
         let (Some(command), Entry::Tick(tick)) = (replay.take(&entry).with_context(name)?, &entry) else { continue };
@@ -62,7 +68,8 @@ pub struct Prediction {
 /// Also writes each label and both estimates to `table`, as CSV.
 pub fn predict(path: &Path, substitute: Substitute, table: impl Write) -> Result<Prediction> {
     let (log, name) = (Reader::open(path)?, || path.display().to_string());
-    let (flown_law, mut replay) = (log.setup.law.clone(), Replay::new(&log.setup, Some(substitute)).with_context(name)?);
+    let (flown_law, mut replay) =
+        (log.setup.law.clone(), Replay::new(&log.setup, Some(substitute)).with_context(name)?);
     let (outputs, mut table) = (replay.spec.channels[0].outputs, csv::Writer::from_writer(table));
     let heads = ["label", "flown", "replayed"].map(|kind| (0..outputs).map(move |output| format!("{kind}_{output}")));
     table.write_record(std::iter::once("t".into()).chain(heads.into_iter().flatten()))?;
@@ -72,8 +79,12 @@ pub fn predict(path: &Path, substitute: Substitute, table: impl Write) -> Result
         let (Some(_), Entry::Tick(tick)) = (replay.take(&entry).with_context(name)?, &entry) else { continue };
         let seen = tick.checked_observation(&replay.spec).with_context(name)?;
         let flown = gauges[0].push(tick.t, &seen, &seen.estimate, 0.0);
-        if let Some((flown, other)) = flown.zip(gauges[1].push(tick.t, &seen, &replay.controller().observation().estimate, 0.0)) {
-            table.serialize([&[flown.sample.t], &flown.sample.label[..outputs], &flown.estimate, &other.estimate].concat())?;
+        if let Some((flown, other)) =
+            flown.zip(gauges[1].push(tick.t, &seen, &replay.controller().observation().estimate, 0.0))
+        {
+            table.serialize(
+                [&[flown.sample.t], &flown.sample.label[..outputs], &flown.estimate, &other.estimate].concat(),
+            )?;
         }
         ticks += 1;
     }

@@ -72,7 +72,10 @@ impl Evidence {
              units and `up` in the columns",
             columns.min_height
         );
-        ensure!(self.upward > 0.5 * self.flown as f64, "the vehicle is mostly on its side or back; check `attitude` and `up`");
+        ensure!(
+            self.upward > 0.5 * self.flown as f64,
+            "the vehicle is mostly on its side or back; check `attitude` and `up`"
+        );
         let [derived, both, given] = self.products.map(|sum| sum / self.flown as f64);
         ensure!(
             derived - 2.0 * both + given < 0.25 * derived.max(given) + 0.01,
@@ -115,7 +118,8 @@ pub(super) fn of_sheet(path: &Path, columns: &Columns, mut visit: impl FnMut(&Mo
         let (back, ahead) = (now.t - before.t, after.t - now.t);
         let slopes = [(now.position - before.position) / back, (after.position - now.position) / ahead];
         let derived = slopes[0].lerp(&slopes[1], back / (back + ahead));
-        let sound = airborne && back.max(ahead) < MAX_GAP && (slopes[1] - slopes[0]).norm() * back.min(ahead) < MAX_JUMP;
+        let sound =
+            airborne && back.max(ahead) < MAX_GAP && (slopes[1] - slopes[0]).norm() * back.min(ahead) < MAX_JUMP;
         now.velocity = if columns.has_velocity() { now.velocity } else { derived };
         now.dt = if sound && passed == Some(before.t) { back } else { 0.0 };
         passed = sound.then_some(now.t);
@@ -146,7 +150,9 @@ pub(super) struct Observer {
 impl Observer {
     pub fn new(spec: &Spec) -> Result<Self> {
         ensure!(spec.labels == Labels::Measured, "a CSV file has no estimates, which the thesis's laws learn from");
-        let place = |name: &str| INPUTS.iter().position(|known| *known == name).with_context(|| format!("a CSV file gives no input {name}"));
+        let place = |name: &str| {
+            INPUTS.iter().position(|known| *known == name).with_context(|| format!("a CSV file gives no input {name}"))
+        };
         let inputs = spec.inputs.iter().map(|input| place(&input.name)).collect::<Result<_>>()?;
         let (measured, modelled) = (zeros(spec.outputs()), zeros(spec.outputs()));
         ensure!(measured.len() >= 3, "a CSV file is of a multirotor");
@@ -155,7 +161,8 @@ impl Observer {
     }
 
     pub fn observe(&mut self, now: &Moment, calibration: &Calibration) -> &Observation {
-        let (before, asked) = (std::mem::replace(&mut self.last, *now), GRAVITY * now.drive(calibration) / calibration.hover);
+        let (before, asked) =
+            (std::mem::replace(&mut self.last, *now), GRAVITY * now.drive(calibration) / calibration.hover);
         if now.dt == 0.0 {
             (self.sent, self.thrust) = ([(f64::MIN, asked)].into(), asked);
         }

@@ -28,15 +28,22 @@ pub fn stages(recordings: &[Recording]) -> usize {
 }
 
 /// The learner's defaults for these flights. A CSV file's are taken to be from still air, where there are no gusts to
-/// whiten away and one head serves a minute.
+/// whiten away, one head serves a minute, and heads differ little.
 pub fn defaults(recordings: &[Recording]) -> &'static [(&'static str, f64)] {
-    if recordings.iter().all(|one| one.columns.is_some()) { &[("correlation", 0.0), ("segment", 60.0)] } else { &[] }
+    if recordings.iter().all(|one| one.columns.is_some()) {
+        &[("correlation", 0.0), ("segment", 60.0), ("ridge", 5.0), ("temperature", 0.2)]
+    } else {
+        &[]
+    }
 }
 
 /// What the model takes and predicts, and whether it is a multirotor's.
 fn specification(recordings: &[Recording], controller: &Config) -> Result<(Spec, bool)> {
     let first = recordings.first().context("there is no flight")?;
-    ensure!(recordings.iter().all(|one| one.columns.is_some() == first.columns.is_some()), "give logs or CSV files, not both");
+    ensure!(
+        recordings.iter().all(|one| one.columns.is_some() == first.columns.is_some()),
+        "give logs or CSV files, not both"
+    );
     if first.columns.is_some() {
         return Ok((controller.check()?.spec, true));
     }
@@ -48,7 +55,12 @@ fn specification(recordings: &[Recording], controller: &Config) -> Result<(Spec,
 }
 
 /// The model is for the law of `controller`. For CSV files it also has that one's features, and for logs their own.
-pub fn train(recordings: &[Recording], controller: &Config, settings: &Settings, advance: impl Fn()) -> Result<Trained> {
+pub fn train(
+    recordings: &[Recording],
+    controller: &Config,
+    settings: &Settings,
+    advance: impl Fn(),
+) -> Result<Trained> {
     let (spec, multirotor) = specification(recordings, controller)?;
     let estimates = multirotor.then(|| Estimates::of(recordings)).transpose()?;
     let calibration = estimates.map(|estimates| estimates.calibration).filter(|_| recordings[0].columns.is_some());
@@ -69,7 +81,8 @@ pub fn train(recordings: &[Recording], controller: &Config, settings: &Settings,
     let (mut best, mut plain) = (None, None);
     for _ in 0..ROUNDS {
         let round = learner.round(steps, best.is_none())?;
-        let round = round.with_context(|| format!("{samples} samples are too few or too alike; give a few seconds of motion"))?;
+        let round = round
+            .with_context(|| format!("{samples} samples are too few or too alike; give a few seconds of motion"))?;
         let plain = *plain.get_or_insert(round.loss_to_beat);
         best = round.published.map(|model| (model, round.loss / plain)).or(best);
         advance();

@@ -128,7 +128,11 @@ fn insight(t: f64, adaptive: &mut Adaptive, recent: &VecDeque<Sample>) -> Insigh
         gram.ger(1.0 / recent.len() as f64, phi, phi, 1.0);
     }
     let least = |terms: usize| gram.view((0, 0), (terms, terms)).symmetric_eigenvalues().min().max(1e-12);
-    Insight { t, weights: adaptive.weights().map(|weights| weights.into()), excitation: [1 + layout.linear, layout.terms()].map(least) }
+    Insight {
+        t,
+        weights: adaptive.weights().map(|weights| weights.into()),
+        excitation: [1 + layout.linear, layout.terms()].map(least),
+    }
 }
 
 impl Digest {
@@ -189,7 +193,8 @@ impl Digest {
 
     fn add(&mut self, tick: &v1::Tick, replay: &mut Replay, carry: &mut Carry) -> Result<()> {
         let (seen, input, summary) = (tick.checked_observation(&self.spec)?, tick.checked_input()?, &mut self.summary);
-        let (t, Status { phase, rung, .. }) = (tick.t - *carry.start.get_or_insert(tick.t), tick.status.unwrap_or_default().into());
+        let (t, Status { phase, rung, .. }) =
+            (tick.t - *carry.start.get_or_insert(tick.t), tick.status.unwrap_or_default().into());
         (summary.seconds, summary.ticks_missing) = (t, tick.number.saturating_sub(summary.ticks));
         if std::mem::replace(&mut carry.version, tick.model) != tick.model && summary.ticks > 0 {
             summary.models_installed += 1;
@@ -213,8 +218,13 @@ impl Digest {
         self.path.sample(|| row.clone());
         self.errors.add(row, |a, b| a.error() > b.error());
         // The whole command cancels the estimate, and the rest is the baseline's.
-        let (whole, estimate) = (if self.units.spatial { &seen.modelled[..] } else { &tick.command }, &seen.estimate[self.spec.ranges().next().unwrap_or_default()]);
-        let size = |share: f64| estimate.iter().zip(whole).map(|(estimate, whole)| (estimate + share * whole).powi(2)).sum::<f64>().sqrt();
+        let (whole, estimate) = (
+            if self.units.spatial { &seen.modelled[..] } else { &tick.command },
+            &seen.estimate[self.spec.ranges().next().unwrap_or_default()],
+        );
+        let size = |share: f64| {
+            estimate.iter().zip(whole).map(|(estimate, whole)| (estimate + share * whole).powi(2)).sum::<f64>().sqrt()
+        };
         self.effort.sample(|| [t, size(1.0), size(0.0)]);
 
         let adaptive = replay.controller().adaptive();

@@ -40,12 +40,15 @@ mod tests {
 
     #[test]
     fn both_keep_two_clusters_apart() {
-        let features = DMatrix::from_fn(120, 6, |row, column| (row % 2 * 5) as f64 + ((row * row + 13 * column * row) as f64).sin());
+        let features = DMatrix::from_fn(120, 6, |row, column| {
+            (row % 2 * 5) as f64 + ((row * row + 13 * column * row) as f64).sin()
+        });
         let (components, shares) = principal(features.clone());
         assert!(shares[0] > 0.9 && shares[1] < 0.05);
         for points in [neighbourhoods(&features, &components), components] {
             let distance = |a: usize, b: usize| (points[a][0] - points[b][0]).hypot(points[a][1] - points[b][1]);
-            let nearest = |a: usize| (0..120).filter(|b| *b != a).min_by(|b, c| distance(a, *b).total_cmp(&distance(a, *c)));
+            let nearest =
+                |a: usize| (0..120).filter(|b| *b != a).min_by(|b, c| distance(a, *b).total_cmp(&distance(a, *c)));
             assert!((0..120).all(|row| nearest(row).unwrap() % 2 == row % 2));
         }
     }

@@ -24,9 +24,11 @@ fn uncertainty(Digest { readings, units, spec, summary, .. }: &Digest) -> Value 
     let (rows, mut data) = (|| readings.rows.iter().map(|(reading, _)| reading), Vec::new());
     for output in 0..spec.channels[0].outputs {
         let (name, colour) = (units.output(output), colour(output));
-        let edge = |side: f64| rows().map(move |row| [row.sample.t, row.estimate[output] + side * row.half_width[output]]);
+        let edge =
+            |side: f64| rows().map(move |row| [row.sample.t, row.estimate[output] + side * row.half_width[output]]);
         let mut band = line("90% band", colour, edge(1.0).chain(edge(-1.0).rev()));
-        (band["fill"], band["fillcolor"], band["line"]["width"]) = (json!("toself"), json!(format!("{colour}33")), json!(0));
+        (band["fill"], band["fillcolor"], band["line"]["width"]) =
+            (json!("toself"), json!(format!("{colour}33")), json!(0));
         let mut labels = dots("label", colour, rows().map(|row| [row.sample.t, row.sample.label[output]]));
         labels["marker"]["size"] = json!(2);
         for (mut trace, listed) in [(band, false), (labels, false), (line(&name, colour, edge(0.0)), true)] {
@@ -34,7 +36,8 @@ fn uncertainty(Digest { readings, units, spec, summary, .. }: &Digest) -> Value 
             data.push(trace);
         }
     }
-    let title = format!("Estimated uncertainty, its 90% band, and the labels ({:.0}% inside)", 100.0 * summary.coverage);
+    let title =
+        format!("Estimated uncertainty, its 90% band, and the labels ({:.0}% inside)", 100.0 * summary.coverage);
     figure(&title, TIME, &format!("residual ({})", units.residual()), data)
 }
 
@@ -51,17 +54,26 @@ fn weights(Digest { insights, units, spec, .. }: &Digest) -> Value {
     let output = (0..spec.channels[0].outputs).max_by(|a, b| size(a).total_cmp(&size(b))).unwrap_or(0);
     let term = |term: usize| {
         let points = rows().filter_map(|(t, weights)| Some([t, *weights.get((term, output))?]));
-        line(&if term == 0 { "constant".into() } else { format!("term {term}") }, if term == 0 { "#222" } else { colour(term) }, points)
+        line(
+            &if term == 0 { "constant".into() } else { format!("term {term}") },
+            if term == 0 { "#222" } else { colour(term) },
+            points,
+        )
     };
     let data: Vec<Value> = (0..rows().map(|(_, weights)| weights.nrows()).max().unwrap_or(0)).map(term).collect();
-    let title = if data.is_empty() { "This law has no outer weights".into() } else { format!("Outer weights of {}", units.output(output)) };
+    let title = if data.is_empty() {
+        "This law has no outer weights".into()
+    } else {
+        format!("Outer weights of {}", units.output(output))
+    };
     let mut figure = figure(&title, TIME, &format!("weight ({})", units.residual()), data);
     figure["layout"]["showlegend"] = json!(false);
     figure
 }
 
 fn excitation(Digest { insights, .. }: &Digest) -> Value {
-    let part = |(at, name): (usize, &str)| line(name, colour(at), insights.rows.iter().map(|row| [row.t, row.excitation[at]]));
+    let part =
+        |(at, name): (usize, &str)| line(name, colour(at), insights.rows.iter().map(|row| [row.t, row.excitation[at]]));
     let data = ["constant and linear terms", "all terms"].into_iter().enumerate().map(part).collect();
     logarithmic(figure("Excitation over the last 5 s", TIME, "smallest eigenvalue of mean φφ′ (no unit)", data))
 }
@@ -84,10 +96,13 @@ fn timeline(Digest { modes, swaps, summary, .. }: &Digest) -> Value {
         json!({"type": "bar", "orientation": "h", "name": name.replace('_', " "), "y": vec![row; starts.len()],
             "base": starts, "x": lengths, "marker": {"color": colour(index)}})
     };
-    let mut data: Vec<Value> = distinct(spans.iter().map(|span| (span.0, &span.1))).into_iter().enumerate().map(bar).collect();
+    let mut data: Vec<Value> =
+        distinct(spans.iter().map(|span| (span.0, &span.1))).into_iter().enumerate().map(bar).collect();
     let marker = json!({"symbol": "line-ns-open", "size": 24, "color": "#222"});
     let rows = vec!["model swap"; swaps.rows.len()];
-    data.push(json!({"x": swaps.rows, "y": rows, "mode": "markers", "marker": marker, "showlegend": false, "name": ""}));
+    data.push(
+        json!({"x": swaps.rows, "y": rows, "mode": "markers", "marker": marker, "showlegend": false, "name": ""}),
+    );
     let mut figure = figure("Modes and swaps", TIME, "", data);
     (figure["layout"]["barmode"], figure["layout"]["yaxis"]["autorange"]) = (json!("overlay"), json!("reversed"));
     figure
@@ -126,22 +141,37 @@ fn features(digests: &[Digest], model: &Model) -> Markup {
     let thinned = |digest: &&'_ Digest| digest.readings.rows.len().div_ceil(MAX_POINTS / fitting.len()).max(1);
     let mut samples: Vec<_> = Vec::new();
     for digest in &fitting {
-        samples.extend(digest.readings.rows.iter().step_by(thinned(digest)).map(|(reading, phase)| (digest, &reading.sample, phase)));
+        samples.extend(
+            digest
+                .readings
+                .rows
+                .iter()
+                .step_by(thinned(digest))
+                .map(|(reading, phase)| (digest, &reading.sample, phase)),
+        );
     }
     if samples.len() < embedding::MIN_SAMPLES {
         return html! { p { "There is too little flight to show the features." } };
     }
     let (mut deep, mut values) = (Deep::new(model), vec![0.0; samples.len() * model.features()]);
-    values.chunks_mut(model.features()).zip(&samples).for_each(|(out, (_, sample, _))| deep.evaluate(&sample.inputs, out));
+    values
+        .chunks_mut(model.features())
+        .zip(&samples)
+        .for_each(|(out, (_, sample, _))| deep.evaluate(&sample.inputs, out));
     let values = DMatrix::from_row_slice(samples.len(), model.features(), &values);
     let (principal, shares) = embedding::principal(values.clone());
     let near = embedding::neighbourhoods(&values, &principal);
 
     // A regime is a phase, and within the mission a third of the samples by the size of the residual.
-    let size = |sample: &dmrac_control::label::Sample| sample.label.iter().take(model.spec.channels[0].outputs).map(|x| x * x).sum::<f64>();
+    let size = |sample: &dmrac_control::label::Sample| {
+        sample.label.iter().take(model.spec.channels[0].outputs).map(|x| x * x).sum::<f64>()
+    };
     let mut sizes: Vec<f64> = samples.iter().map(|(_, sample, _)| size(sample)).collect();
     sizes.sort_by(f64::total_cmp);
-    let regime = |(_, sample, phase): &(_, &_, &_)| match (word(phase), 3 * sizes.partition_point(|other| *other < size(sample)) / sizes.len()) {
+    let regime = |(_, sample, phase): &(_, &_, &_)| match (
+        word(phase),
+        3 * sizes.partition_point(|other| *other < size(sample)) / sizes.len(),
+    ) {
         (phase, third) if phase == "mission" => format!("{} residual", ["small", "medium", "large"][third]),
         (phase, _) => phase.replace('_', " "),
     };
@@ -149,12 +179,17 @@ fn features(digests: &[Digest], model: &Model) -> Markup {
     if fitting.len() > 1 {
         groupings.insert(0, ("flight", samples.iter().map(|(digest, ..)| digest.summary.flight.clone()).collect()));
     }
-    let [first, second] = [0, 1].map(|axis| format!("component {} ({:.0}% of the variance)", axis + 1, 100.0 * shares[axis]));
+    let [first, second] =
+        [0, 1].map(|axis| format!("component {} ({:.0}% of the variance)", axis + 1, 100.0 * shares[axis]));
     let views = [("PCA", &principal, &*first, &*second), ("t-SNE", &near, "no unit", "no unit")];
     let figures = groupings.iter().flat_map(|(by, names)| {
         views.map(|(method, points, x, y)| {
             let group = |(index, name): (usize, &String)| {
-                dots(name, colour(index), points.iter().zip(names).filter(|(_, own)| *own == name).map(|(point, _)| *point))
+                dots(
+                    name,
+                    colour(index),
+                    points.iter().zip(names).filter(|(_, own)| *own == name).map(|(point, _)| *point),
+                )
             };
             let data = distinct(names.iter()).into_iter().enumerate().map(group).collect();
             ("half", figure(&format!("{method} of the features, by {by}"), x, y, data))

@@ -13,7 +13,8 @@ fn uncertainty(Flight { outcome, trace, .. }: &Flight, units: Units) -> Value {
     let mut data = Vec::new();
     for output in 0..trace.truth[0].residual.len() {
         let (name, colour) = (units.output(output), colour(output));
-        let mut truth = line(&format!("true {name}"), colour, trace.truth.iter().map(|row| [row.t, row.residual[output]]));
+        let mut truth =
+            line(&format!("true {name}"), colour, trace.truth.iter().map(|row| [row.t, row.residual[output]]));
         (truth["line"]["width"], truth["opacity"]) = (json!(4), json!(0.3));
         let estimates = trace.estimates.iter().map(|(t, estimate)| [*t, estimate[output]]);
         data.extend([truth, line(&format!("estimated {name}"), colour, estimates)]);

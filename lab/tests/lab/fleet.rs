@@ -38,8 +38,8 @@ fn newcomers_error(model: Option<Model>, seed: u64) -> f64 {
 #[test]
 fn a_newcomer_to_a_fleet_has_half_the_error_of_one_that_starts_alone() {
     let error = |others: usize| {
-        let mut fleet = fleet(others, 60.0);
-        fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 61.0, ..newcomer(&[]).vehicles.remove(0) });
+        let mut fleet = fleet(others, 90.0);
+        fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 91.0, ..newcomer(&[]).vehicles.remove(0) });
         geometric_mean(SEEDS.map(|seed| fly(&fleet, seed, false).unwrap()[others].outcome.score.rms_error))
     };
     let (joined, alone) = (error(8), error(0));
@@ -51,9 +51,10 @@ fn a_newcomer_to_a_fleet_has_half_the_error_of_one_that_starts_alone() {
 fn eight_vehicles_learn_in_a_quarter_of_the_time_of_one() {
     let quality =
         |count, seconds| geometric_mean(SEEDS.map(|seed| newcomers_error(learned(&fleet(count, seconds), seed), seed)));
-    for seconds in [10.0, 15.0, 20.0, 30.0] {
+    for seconds in [20.0, 30.0] {
         let (eight, one) = (quality(8, seconds), quality(1, 4.0 * seconds));
         println!("eight after {seconds} s: {:.2} cm; one after four times that: {:.2} cm", 100.0 * eight, 100.0 * one);
+        assert!(eight <= one);
     }
 }
 

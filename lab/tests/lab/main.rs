@@ -4,10 +4,12 @@ mod allocation;
 mod campaign;
 mod fleet;
 mod flights;
+mod logs;
 mod models;
 mod settings;
 mod supervisor;
 mod tools;
+mod training;
 
 use dmrac_lab::flight::fly;
 use dmrac_lab::{Flight, Scenario};

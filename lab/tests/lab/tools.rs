@@ -41,7 +41,7 @@ fn tuning_lowers_the_error_and_keeps_to_the_roughness_limit() {
 fn a_users_text_stays_text_in_the_report() {
     let mut flights = [flight("hummingbird", &["seconds=1", "scored_from=0"])];
     flights[0].outcome.scenario = "<img src=x>".into();
-    let page = report::page("</title><b>", "", &flights);
+    let page = report::simulated("</title><b>", "", &flights);
     assert!(page.contains("&lt;img src=x&gt;") && !page.contains("<img src=x>") && !page.contains("</title><b>"));
     assert_eq!(page.matches("data-figure=").count(), 3);
 }

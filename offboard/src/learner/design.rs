@@ -4,8 +4,8 @@
 //! regression would learn that answer backwards: that thrust causes the force it was sent to cancel. So each row is a
 //! sample less `correlation` times the one a moment before, which leaves only the news that nobody had yet answered.
 
-use dmrac_control::{Spec, vectorised};
 use dmrac_control::spec::{InputSpec, Labels};
+use dmrac_control::{Spec, vectorised};
 use nalgebra::DMatrix;
 
 use super::buffer::{PAIR_LAG, Point};
@@ -113,18 +113,16 @@ impl<S> Table<S> {
     pub fn rows(&self, features: &[f32], width: usize) -> Rows {
         let (plain_terms, of) = (self.plain.nrows(), |sample: usize| &features[sample * width..][..width]);
         let (mut phi, correlation) = (DMatrix::zeros(plain_terms + width, self.size()), self.correlation);
-        vectorised!(for (row, (phi, [now, earlier])) in phi.as_mut_slice().chunks_exact_mut(plain_terms + width).zip(&self.pairs).enumerate() {
+        vectorised!(for (row, (phi, [now, earlier])) in
+            phi.as_mut_slice().chunks_exact_mut(plain_terms + width).zip(&self.pairs).enumerate()
+        {
             let (plain, deep) = phi.split_at_mut(plain_terms);
             plain.copy_from_slice(&self.plain.as_slice()[row * plain_terms..][..plain_terms]);
             for ((deep, now), earlier) in deep.iter_mut().zip(of(*now)).zip(of(*earlier)) {
                 *deep = now - correlation * earlier;
             }
         });
-        Rows {
-            phi,
-            labels: self.labels.clone(),
-            floor: self.least_excitation.powi(2) * self.size() as f32,
-        }
+        Rows { phi, labels: self.labels.clone(), floor: self.least_excitation.powi(2) * self.size() as f32 }
     }
 
     /// Carries a gradient with respect to the rows' features back to the layout of [`Self::rows`]'s `features`.

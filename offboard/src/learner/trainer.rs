@@ -121,7 +121,8 @@ impl Trainer {
             let x = inputs[chosen].insert(x);
             let rate = (self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0)) as f32;
             if table.size() > self.settings.batch {
-                let batch = table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
+                let batch =
+                    table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
                 let places = Tensor::from_iter(batch.samples.iter().map(|at| *at as u32), &Device::Cpu)?;
                 self.step(&batch, &x.index_select(&places, 0)?, objective, rate)?;
             } else {

@@ -257,14 +257,14 @@ mod tests {
         assert!(feed(&mut buffer, 1, 0, 190, |t| 3.0 * t - 15.0) > 150);
         assert_eq!(buffer.size(), 100);
         feed(&mut buffer, 1, 200, 20_000, |_| 0.0);
-        assert!(buffer.size() >= 98 && buffer.size() == buffer.holdings().values().sum());
+        assert!(buffer.size() >= 98 && buffer.size() == buffer.holdings().values().sum::<usize>());
     }
 
     #[test]
     fn a_talkative_vehicle_crowds_nobody_out() {
         let mut buffer = Buffer::new(&Settings { buffer: 300, ..Settings::default() }, 2);
         for quiet in 1..=3 {
-            assert_eq!(feed(&mut buffer, quiet, 0, 52, |t| 2.0 * t), 50);
+            assert_eq!(feed(&mut buffer, quiet, 0, 52, |t| 4.0 * t), 50);
         }
         feed(&mut buffer, 4, 0, 5000, |t| 100.0 * t.sin());
         assert!(buffer.holdings().into_values().take(3).eq([50; 3]));

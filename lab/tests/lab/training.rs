@@ -1,0 +1,173 @@
+//! Learning from logs and from CSV files.
+
+use std::path::{Path, PathBuf};
+
+use dmrac_control::Model;
+use dmrac_lab::compare::geometric_mean;
+use dmrac_lab::flight::fly;
+use dmrac_lab::recorded::evaluate::evaluate;
+use dmrac_lab::recorded::train::train;
+use dmrac_lab::recorded::{Columns, Estimates, Recording, export};
+use dmrac_onboard::log::Reader;
+use dmrac_proto::model_file::decode;
+use tempfile::{TempDir, tempdir};
+
+use crate::logs::recorded;
+use crate::models::FAN_MODEL;
+use crate::{NO_TRAINING, scenario};
+
+fn trained(recordings: &[Recording]) -> Model {
+    let scenario = scenario("fan", &[]);
+    train(recordings, &scenario.vehicles[0].controller.control, &scenario.learner, || {}).unwrap().model
+}
+
+#[test]
+fn a_model_from_logs_beats_a_cold_start_on_a_path_that_it_has_not_seen() {
+    let folder = tempdir().unwrap();
+    recorded(folder.path(), "fan-fleet", &["seconds=30", NO_TRAINING], 0);
+    let logs = ["", "-2", "-3", "-4"]
+        .map(|number| Recording::open(&folder.path().join(format!("fan-fleet{number}.mcap")), None).unwrap());
+    let error = |model: Option<Model>| {
+        let mut unseen = scenario("fan", &["seconds=20", "scored_from=0"]);
+        unseen.vehicles[0].controller.model = model;
+        geometric_mean((50..54).map(|seed| fly(&unseen, seed, false).unwrap()[0].outcome.score.rms_error))
+    };
+    let model = trained(&logs);
+    let scores =
+        evaluate(&model, &Recording::open(&recorded(folder.path(), "fan", &[NO_TRAINING], 5), None).unwrap()).unwrap();
+    let (warm, cold) = (error(Some(model)), error(None));
+    println!("warm {:.2} cm, cold {:.2} cm; {}", 100.0 * warm, 100.0 * cold, serde_json::to_string(&scores).unwrap());
+    assert!(warm < 0.8 * cold && scores.model < 0.8 * scores.linear && (0.85..0.95).contains(&scores.coverage));
+}
+
+#[test]
+fn a_calm_flight_shows_the_hover_thrust_and_the_latency() {
+    let folder = tempdir().unwrap();
+    for (delay, lag) in [(0.01, 0.02), (0.04, 0.02), (0.02, 0.07)] {
+        let changes = [
+            format!("delay={delay}"),
+            format!("quadrotor.motor_lag={lag}"),
+            format!("controller.multirotor={{delay={delay}, motor_lag={lag}}}"),
+            "wind={velocity=[0.01, 0, 0], turbulence=0}".into(),
+            NO_TRAINING.into(),
+        ];
+        let log = recorded(folder.path(), "fan", &changes.each_ref().map(String::as_str), 1);
+        let found = Estimates::of(&[Recording::open(&log, None).unwrap()]).unwrap();
+        println!("{delay} and {lag}: {}", serde_json::to_string(&found).unwrap());
+        let latency = found.delay.unwrap() + found.motor_lag.unwrap();
+        assert!((found.hover / 4.905 - 1.0).abs() < 0.03 && (latency - delay - lag).abs() < 0.016);
+    }
+}
+
+const COLUMNS: &str = r#"
+time.column = "t"
+position.columns = ["px", "py", "pz"]
+attitude = { w = "qw", x = "qx", y = "qy", z = "qz" }
+thrust = { columns = ["thrust"], range = [0, 20], hover = 0.24525 }
+"#;
+const VELOCITY: &str = "velocity.columns = ['vx', 'vy', 'vz']\n";
+
+/// An exported flight, as rows of cells.
+struct Sheets(TempDir, Vec<Vec<String>>);
+
+impl Sheets {
+    fn new() -> Self {
+        let (folder, mut text) = (tempdir().unwrap(), Vec::new());
+        export::write(
+            Reader::open(&recorded(folder.path(), "fan", &["seconds=24", NO_TRAINING], 2)).unwrap(),
+            &mut text,
+        )
+        .unwrap();
+        Self(
+            folder,
+            String::from_utf8(text).unwrap().lines().map(|line| line.split(',').map(String::from).collect()).collect(),
+        )
+    }
+
+    fn write(&self, name: &str, text: &str) -> PathBuf {
+        std::fs::write(self.0.path().join(name), text).unwrap();
+        self.0.path().join(name)
+    }
+
+    /// `cell` takes the row's number, the column's name and the text.
+    fn text(&self, separator: &str, cell: impl Fn(usize, &str, &str) -> String) -> String {
+        let line = |(row, cells): (usize, &Vec<String>)| {
+            cells.iter().zip(&self.1[0]).map(|(text, name)| cell(row, name, text)).collect::<Vec<_>>().join(separator)
+                + "\n"
+        };
+        self.1.iter().enumerate().map(line).collect()
+    }
+
+    /// The errors of no model and of the fan's, and the number of samples.
+    fn scores(&self, text: &str, columns: &str) -> Result<(f64, f64, usize), String> {
+        let score = |path: &Path| {
+            let columns = Columns::load(self.write("columns.toml", columns).to_str().unwrap())?;
+            evaluate(&decode(&FAN_MODEL)?, &Recording::open(path, Some(&columns))?)
+        };
+        score(&self.write("flight.csv", text))
+            .map(|scores| (scores.zero, scores.model, scores.samples))
+            .map_err(|error| format!("{error:#}"))
+    }
+}
+
+#[test]
+fn a_csv_file_as_people_save_it_gives_the_result_of_the_clean_one() {
+    let (sheets, columns) = (Sheets::new(), format!("{VELOCITY}{COLUMNS}"));
+    let clean = sheets.text(",", |_, _, text| text.into());
+    let expected = sheets.scores(&clean, &columns).unwrap();
+    let saved = [
+        sheets.text(";", |_, _, text| text.replace('.', ",")),
+        sheets.text("\t", |row, _, text| if row == 0 { format!(" {} ", text.to_uppercase()) } else { text.into() }),
+        sheets.text(
+            ",",
+            |row, name, text| if row == 0 && name == "px" { "P x (m)".into() } else { format!("\"{text}\"") },
+        ),
+        format!("\u{feff}Flight 3, by the window\n\n{}", clean.replace('\n', "\r\n,,\r\n")),
+    ];
+    assert!(saved.iter().all(|text| sheets.scores(text, &columns) == Ok(expected)));
+
+    let near = |(zero, model, _): (f64, f64, usize)| {
+        (zero / expected.0 - 1.0).abs() < 0.03 && (model / expected.1 - 1.0).abs() < 0.15
+    };
+    let occluded = sheets.text(",", |row, name, text| {
+        if (row % 100 == 7 || (500..600).contains(&row)) && "pqv".contains(&name[..1]) { "" } else { text }.into()
+    });
+    let scores = sheets.scores(&occluded, &columns).unwrap();
+    assert!(near(scores) && (20..30).contains(&(expected.2 - scores.2)), "{scores:?} against {expected:?}");
+    assert!(near(sheets.scores(&clean, COLUMNS).unwrap()), "without velocity");
+
+    let down_in_mm = sheets.text(",", |row, name, text| match (row, name) {
+        (1.., "px" | "vx") => (1e3 * text.parse::<f64>().unwrap()).to_string(),
+        (1.., "py" | "pz" | "vy" | "vz") => (-1e3 * text.parse::<f64>().unwrap()).to_string(),
+        (1.., "qy" | "qz") => (-text.parse::<f64>().unwrap()).to_string(),
+        _ => text.into(),
+    });
+    let scores = sheets.scores(&down_in_mm, &format!("up = '-z'\nposition.unit = 'mm'\n{columns}")).unwrap();
+    assert!((scores.1 - expected.1).abs() < 1e-6);
+}
+
+#[test]
+fn what_cannot_be_read_rightly_is_named() {
+    let (sheets, columns) = (Sheets::new(), format!("{VELOCITY}{COLUMNS}"));
+    let with = |at: usize, column: &str, new: &str| {
+        sheets.text(",", |row, name, text| if (row, name) == (at, column) { new } else { text }.into())
+    };
+    let clean = with(0, "", "");
+    let cases = [
+        (with(0, "pz", "height"), columns.clone(), "flight.csv: line 1: the header has no column pz"),
+        (with(0, "px", "px [mm]"), columns.clone(), "must be in m"),
+        (with(40, "py", "1.2.3"), columns.clone(), "line 41: py: \"1.2.3\" is not a number"),
+        (with(40, "py", "1,5"), columns.clone(), "line 41: it has more cells"),
+        (with(40, "t", "0.1"), columns.clone(), "line 41: the time goes back"),
+        (with(40, "qw", "30"), columns.clone(), "line 41: the attitude is not a unit quaternion"),
+        (clean.clone(), format!("up = '-z'\n{columns}"), "it has no flight"),
+        (clean.clone(), format!("velocity.unit = 'ft'\n{columns}"), "the velocity is not the change of the position"),
+        (clean.clone(), columns.replace("w = \"qw\", x = \"qx\"", "w = \"qx\", x = \"qw\""), "on its side or back"),
+        (clean.clone(), columns.replace("[0, 20]", "[0, 1]"), "outside thrust.range"),
+        (clean, format!("time.unit = 'min'\n{columns}"), "time.unit: must be one of"),
+    ];
+    for (text, columns, cause) in cases {
+        let message = sheets.scores(&text, &columns).unwrap_err();
+        assert!(message.contains(cause), "{message}");
+    }
+}
