@@ -8,7 +8,7 @@ use crate::config::Adaptation;
 use crate::features::{Features, Layout, Structured};
 use crate::gains::Gains;
 use crate::law::{OuterLayer, Setup, Step};
-use crate::signal::{MAX_OUTPUTS, Observation, Outputs, zeros};
+use crate::signal::{MAX_OUTPUTS, Observation};
 use crate::{Law, Model, Spec};
 
 /// What a vehicle tells a law about one channel of its residual.
@@ -61,7 +61,6 @@ impl Blueprint {
             layers: layers.collect(),
             features,
             phi: DVector::zeros(layout.terms()),
-            outputs: self.spec.outputs(),
         })
     }
 
@@ -83,7 +82,6 @@ pub struct Adaptive {
     features: Features,
     layers: Vec<(Range<usize>, Box<dyn OuterLayer>)>,
     phi: DVector<f64>,
-    outputs: usize,
 }
 
 impl Adaptive {
@@ -127,22 +125,19 @@ impl Adaptive {
         self.layers[0].1.variance(&self.phi)
     }
 
-    pub fn predict(&mut self, inputs: &[f64]) -> Outputs {
+    pub fn predict(&mut self, inputs: &[f64], residual: &mut [f64]) {
         self.phi(inputs);
-        let mut residual: Outputs = zeros(self.outputs);
         for (outputs, layer) in &self.layers {
             layer.predict(&self.phi, &mut residual[outputs.clone()]);
         }
-        residual
     }
 
     /// The best estimate of the rates, of which `measured` is the last measurement.
-    pub fn filtered(&self, measured: &Outputs) -> Outputs {
-        let mut rates = measured.clone();
+    pub fn filtered(&self, measured: &[f64], rates: &mut [f64]) {
+        rates.copy_from_slice(measured);
         for (outputs, layer) in &self.layers {
             layer.filtered(&mut rates[outputs.clone()]);
         }
-        rates
     }
 
     /// Each channel's squared prediction error in the last update.

@@ -45,6 +45,7 @@ impl DelayLine {
     }
 
     /// The mean of what was being sent from `start` for `span` seconds.
+    #[inline]
     pub fn mean(&self, start: f64, span: f64) -> Outputs {
         let mut mean: Outputs = zeros(self.last().len());
         let mut until = start + span;
@@ -77,6 +78,7 @@ impl Lag {
     }
 
     /// Moves `state` to the end of the step, and returns its mean over the step.
+    #[inline]
     pub fn follow(self, state: &mut f64, input: f64) -> f64 {
         let gap = *state - input;
         *state = input + gap * self.left_at_end;

@@ -1,7 +1,7 @@
 //! Changes models without a bump: the old and the new one both run while the estimate fades from one to the other.
 
 use crate::Adaptive;
-use crate::signal::{Observation, Outputs};
+use crate::signal::{MAX_OUTPUTS, Observation};
 
 /// Seconds that the fade takes.
 const FADE: f64 = 0.4;
@@ -10,13 +10,19 @@ pub(crate) struct Handover {
     current: Box<Adaptive>,
     /// The one being faded out, or waiting to be collected.
     previous: Option<Box<Adaptive>>,
+    /// A deep law without a model. It runs all the time, and stands in for either of the others that has no model.
+    pub plain: Option<Box<Adaptive>>,
     /// From 0 to 1.
     progress: f64,
 }
 
+fn or_plain<'a>(adaptive: &'a mut Adaptive, plain: &'a mut Option<Box<Adaptive>>) -> &'a mut Adaptive {
+    plain.as_deref_mut().filter(|_| adaptive.version.is_none()).unwrap_or(adaptive)
+}
+
 impl Handover {
-    pub fn new(current: Box<Adaptive>) -> Self {
-        Self { current, previous: None, progress: 1.0 }
+    pub fn new(current: Box<Adaptive>, plain: Option<Box<Adaptive>>) -> Self {
+        Self { current, previous: None, plain, progress: 1.0 }
     }
 
     pub fn version(&self) -> Option<u64> {
@@ -24,7 +30,13 @@ impl Handover {
     }
 
     pub fn current(&mut self) -> &mut Adaptive {
-        &mut self.current
+        or_plain(&mut self.current, &mut self.plain)
+    }
+
+    /// Each channel's squared miss with the model and without, if there is a model.
+    pub fn misses(&self) -> impl Iterator<Item = [f64; 2]> {
+        let plain = self.plain.iter().filter(|_| self.version().is_some());
+        plain.flat_map(|plain| self.current.misses().zip(plain.misses())).map(Into::into)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -41,22 +53,31 @@ impl Handover {
         self.previous.take_if(|_| self.progress >= 1.0)
     }
 
-    pub fn update(&mut self, seen: &Observation, adapt: bool, flown: bool) {
+    /// `flown` says whether the command cancels the mix, and whether it cancels the plain one's estimate.
+    pub fn update(&mut self, seen: &Observation, adapt: bool, [flown, mut plain_flown]: [bool; 2]) {
+        let fading = self.previous.as_mut().filter(|_| self.progress < 1.0);
         // A newcomer was fitted to observations that ended some ticks ago, so this one does not follow on for it.
-        self.current.learn(seen, if self.progress == 0.0 { 0.0 } else { seen.dt }, adapt, flown);
-        if let Some(previous) = self.previous.as_mut().filter(|_| self.progress < 1.0) {
-            previous.learn(seen, seen.dt, adapt, flown);
-            // Where nothing is being learned there is no flight to disturb.
-            self.progress += if seen.dt > 0.0 { seen.dt / FADE } else { 1.0 };
+        let first = if self.progress == 0.0 { 0.0 } else { seen.dt };
+        for (adaptive, dt) in [(&mut self.current, first)].into_iter().chain(fading.map(|previous| (previous, seen.dt)))
+        {
+            if adaptive.version.is_some() || self.plain.is_none() {
+                adaptive.learn(seen, dt, adapt, flown);
+            } else {
+                plain_flown |= flown;
+            }
         }
+        self.plain.iter_mut().for_each(|plain| plain.learn(seen, seen.dt, adapt, plain_flown));
+        // Where nothing is being learned there is no flight to disturb.
+        self.progress = (self.progress + if seen.dt > 0.0 { seen.dt / FADE } else { 1.0 }).min(1.0);
     }
 
-    pub fn mix(&mut self, ask: impl Fn(&mut Adaptive) -> Outputs) -> Outputs {
-        let mut answer = ask(&mut self.current);
+    /// `ask` writes one element's answer.
+    pub fn mix(&mut self, answer: &mut [f64], ask: impl Fn(&mut Adaptive, &mut [f64])) {
+        ask(self.current(), answer);
         if let Some(previous) = self.previous.as_mut().filter(|_| self.progress < 1.0) {
-            let old_share = 1.0 - self.progress.powi(2) * (3.0 - 2.0 * self.progress);
-            answer.iter_mut().zip(ask(previous)).for_each(|(new, old)| *new += old_share * (old - *new));
+            let (mut old, old_share) = ([0.0; MAX_OUTPUTS], 1.0 - self.progress.powi(2) * (3.0 - 2.0 * self.progress));
+            ask(or_plain(previous, &mut self.plain), &mut old[..answer.len()]);
+            answer.iter_mut().zip(old).for_each(|(new, old)| *new += old_share * (old - *new));
         }
-        answer
     }
 }

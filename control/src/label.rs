@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::signal::{Observation, Outputs, States, zeros};
+use crate::signal::{Observation, States, zeros};
 use crate::spec::Labels;
 
 /// Seconds between samples.
@@ -20,7 +20,7 @@ pub struct Sample {
     /// Seconds of flight.
     pub t: f64,
     pub inputs: States,
-    pub label: Outputs,
+    pub label: States,
 }
 
 pub struct Labeller {
@@ -80,6 +80,7 @@ impl Labeller {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::signal::Outputs;
 
     /// The rate is driven by a command of 3 and a residual of `sin(2t)`.
     fn seen(t: f64, dt: f64) -> Observation {

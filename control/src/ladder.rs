@@ -20,8 +20,6 @@ const CALM: f64 = 10.0;
 
 pub(crate) struct Estimator {
     pub models: Handover,
-    /// Only a deep law has a version without its model.
-    plain: Option<Box<Adaptive>>,
     pub rung: Rung,
     pub cause: Cause,
     pub adapt: bool,
@@ -30,15 +28,16 @@ pub(crate) struct Estimator {
     learned: f64,
     /// For each channel, with the model and without.
     misses: ArrayVec<[f64; 2], MAX_OUTPUTS>,
+    /// The last estimate, and the last answer of either kind.
     last: Outputs,
+    answer: Outputs,
 }
 
 impl Estimator {
     pub fn new(first: Box<Adaptive>, plain: Option<Box<Adaptive>>, outputs: usize) -> Self {
         let misses = first.misses().map(|_| [0.0; 2]).collect();
         Self {
-            models: Handover::new(first),
-            plain,
+            models: Handover::new(first, plain),
             rung: Rung::Full,
             cause: Cause::Start,
             adapt: true,
@@ -46,15 +45,17 @@ impl Estimator {
             learned: 0.0,
             misses,
             last: zeros(outputs),
+            answer: zeros(outputs),
         }
     }
 
     /// Takes a step down. Returns whether there was one to take.
     pub fn demote(&mut self, cause: Cause) -> bool {
         self.calm = 0.0;
-        let rung = match (self.rung, &mut self.plain) {
+        let has_model = self.models.version().is_some();
+        let rung = match (self.rung, &mut self.models.plain) {
             (Rung::Baseline, _) => return false,
-            (Rung::Full, Some(plain)) if self.models.version().is_some() => {
+            (Rung::Full, Some(plain)) if has_model => {
                 plain.start_from(&self.last);
                 Rung::FeatureFree
             }
@@ -65,51 +66,50 @@ impl Estimator {
     }
 
     pub fn update(&mut self, seen: &Observation) {
-        self.models.update(seen, self.adapt, self.rung == Rung::Full);
-        if let Some(plain) = &mut self.plain {
-            plain.learn(seen, seen.dt, self.adapt, self.rung == Rung::FeatureFree);
-            self.learned += seen.dt;
+        self.models.update(seen, self.adapt, [Rung::Full, Rung::FeatureFree].map(|rung| self.rung == rung));
+        self.learned += seen.dt;
+        for (channel, misses) in self.models.misses().enumerate() {
             let share = if self.learned > SETTLING { blend(EVIDENCE_BANDWIDTH, seen.dt) } else { 0.0 };
-            for (means, misses) in self.misses.iter_mut().zip(self.models.current().misses().zip(plain.misses())) {
-                for (mean, miss) in means.iter_mut().zip([misses.0, misses.1]) {
-                    *mean += share * (miss.min(1e12) - *mean);
-                }
+            for (mean, miss) in self.misses[channel].iter_mut().zip(misses) {
+                *mean += share * (miss.min(1e12) - *mean);
             }
         }
         let harmful = self.adapt
+            && self.models.version().is_some()
             && self.learned > 2.0 * SETTLING
             && self.misses.iter().any(|[with, without]| *with > HARM * without);
         self.calm = if harmful { 0.0 } else { self.calm + seen.dt };
-        if harmful && self.rung == Rung::Full && self.models.version().is_some() {
+        if harmful && self.rung == Rung::Full {
             self.demote(Cause::HarmfulModel);
         } else if self.calm > CALM && self.rung != Rung::Full {
-            let via_plain = self.rung == Rung::Baseline && self.plain.is_some() && self.models.version().is_some();
+            let via_plain = self.rung == Rung::Baseline && self.models.version().is_some();
             (self.rung, self.cause, self.calm) =
                 (if via_plain { Rung::FeatureFree } else { Rung::Full }, Cause::Recovered, 0.0);
         }
     }
 
     /// Always finite.
-    pub fn predict(&mut self, inputs: &[f64]) -> Outputs {
-        let estimate = self.ask(|adaptive| adaptive.predict(inputs), zeros(self.last.len()));
-        self.last.clone_from(&estimate);
-        estimate
+    pub fn predict(&mut self, inputs: &[f64]) -> &Outputs {
+        self.ask(|adaptive, out| adaptive.predict(inputs, out), &[0.0; MAX_OUTPUTS]);
+        self.last.copy_from_slice(&self.answer);
+        &self.answer
     }
 
-    pub fn filtered(&mut self, measured: &Outputs) -> Outputs {
-        self.ask(|adaptive| adaptive.filtered(measured), measured.clone())
+    pub fn filtered(&mut self, measured: &[f64]) -> &Outputs {
+        self.ask(|adaptive, out| adaptive.filtered(measured, out), measured);
+        &self.answer
     }
 
-    /// The answer of the highest rung that gives a finite one.
-    fn ask(&mut self, question: impl Fn(&mut Adaptive) -> Outputs, baseline: Outputs) -> Outputs {
+    /// Leaves in `answer` that of the highest rung that gives a finite one.
+    fn ask(&mut self, question: impl Fn(&mut Adaptive, &mut [f64]), baseline: &[f64]) {
         loop {
-            let answer = match (self.rung, &mut self.plain) {
-                (Rung::Full, _) => self.models.mix(&question),
-                (Rung::FeatureFree, Some(plain)) => question(plain),
-                _ => return baseline,
-            };
-            if answer.iter().all(|value| value.is_finite()) {
-                return answer;
+            match (self.rung, &mut self.models.plain) {
+                (Rung::Full, _) => self.models.mix(&mut self.answer, &question),
+                (Rung::FeatureFree, Some(plain)) => question(plain, &mut self.answer),
+                _ => return self.answer.copy_from_slice(&baseline[..self.last.len()]),
+            }
+            if self.answer.iter().all(|value| value.is_finite()) {
+                return;
             }
             self.demote(Cause::NonFinite);
         }

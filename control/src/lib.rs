@@ -45,3 +45,22 @@ pub const GRAVITY: f64 = 9.81;
 pub fn blend(bandwidth: f64, dt: f64) -> f64 {
     1.0 - (-bandwidth * dt).exp()
 }
+
+/// [`blend`] for one bandwidth. It keeps its last answer, since the period seldom changes by more than rounding.
+pub(crate) struct Blend {
+    bandwidth: f64,
+    last: (f64, f64),
+}
+
+impl Blend {
+    pub fn new(bandwidth: f64) -> Self {
+        Self { bandwidth, last: (0.0, 0.0) }
+    }
+
+    pub fn over(&mut self, dt: f64) -> f64 {
+        if (dt - self.last.0).abs() > 1e-6 * dt {
+            self.last = (dt, blend(self.bandwidth, dt));
+        }
+        self.last.1
+    }
+}

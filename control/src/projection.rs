@@ -5,8 +5,9 @@
 //! uses. Unlike an Euler step of that operator, it holds the bound for any step size.
 
 /// Moves `weights` to the nearest point of the ball. Weights that are not finite have none, and become zero.
+#[inline(always)]
 pub fn project(weights: &mut [f64], radius: f64) {
-    let size = weights.iter().map(|weight| weight * weight).sum::<f64>().sqrt();
+    let size = crate::vector::dot(weights, weights).sqrt();
     if !size.is_finite() {
         weights.fill(0.0);
     } else if size > radius {

@@ -3,10 +3,10 @@
 use arrayvec::ArrayVec;
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 
-/// The most states that a linear plant may have, and the most inputs of any features.
+/// The most states that a linear plant may have, and the most inputs or outputs of any model.
 pub const MAX_STATES: usize = 32;
 /// The most control inputs, or reference commands, that a linear plant may have.
-pub const MAX_OUTPUTS: usize = 16;
+pub const MAX_OUTPUTS: usize = 12;
 
 pub type States = ArrayVec<f64, MAX_STATES>;
 pub type Outputs = ArrayVec<f64, MAX_OUTPUTS>;
@@ -122,7 +122,10 @@ impl Command {
                     Steering::Torque(vector) | Steering::BodyRate(vector) => vector.as_slice(),
                     Steering::Attitude(attitude) => attitude.coords.as_slice(),
                 };
-                std::iter::once(thrust).chain(steering).copied().collect()
+                let mut values = zeros(1 + steering.len());
+                values[0] = *thrust;
+                values[1..].copy_from_slice(steering);
+                values
             }
         }
     }

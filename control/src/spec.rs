@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::check;
-use crate::signal::{MAX_OUTPUTS, MAX_STATES};
+use crate::signal::MAX_STATES;
 
 /// Linear terms stop growing this many scales from zero, so that bounded weights give a bounded estimate.
 const LINEAR_LIMIT: f64 = 10.0;
@@ -86,10 +86,10 @@ impl Spec {
     pub fn check(&self) -> Result<()> {
         ensure!(self.inputs.len() <= MAX_STATES, "inputs: at most {MAX_STATES}, not {}", self.inputs.len());
         ensure!(self.deep_inputs().next().is_some(), "inputs: the network takes none of them");
-        let sized = |count: usize| (1..=MAX_OUTPUTS).contains(&count);
+        let sized = |count: usize| (1..=MAX_STATES).contains(&count);
         ensure!(
             self.channels.iter().all(|channel| sized(channel.outputs)) && sized(self.outputs()),
-            "channels: need 1 to {MAX_OUTPUTS} outputs in all"
+            "channels: need 1 to {MAX_STATES} outputs in all"
         );
         let inputs = self.inputs.iter().map(|input| (&input.name, input.scale));
         for (name, scale) in inputs.chain(self.channels.iter().map(|channel| (&channel.name, channel.scale))) {

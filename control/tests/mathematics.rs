@@ -29,7 +29,7 @@ fn multirotor(law: &str, command: &str) -> Config {
 fn weights(adaptive: &mut Adaptive) -> DVector<f64> {
     let points: Vec<[f64; 2]> = (1..=12).map(f64::from).map(|k| [k.sin() * 2.0, (2.3 * k).cos() * 2.0]).collect();
     let phis: Vec<DVector<f64>> = points.iter().map(|point| adaptive.phi(point).clone()).collect();
-    let predictions = DVector::from_iterator(12, points.iter().map(|point| adaptive.predict(point)[0]));
+    let predictions = DVector::from_iterator(12, points.iter().map(|point| predicted(&mut adaptive, point)));
     DMatrix::from_columns(&phis).transpose().svd(true, true).solve(&predictions, 1e-12).unwrap()
 }
 
@@ -43,6 +43,12 @@ fn observation(dt: f64, state: [f64; 2], modelled: f64, error: f64) -> Observati
         error: one(error),
         ..Observation::default()
     }
+}
+
+fn predicted(adaptive: &mut dmrac_control::Adaptive, inputs: &[f64]) -> f64 {
+    let mut residual = [0.0];
+    adaptive.predict(inputs, &mut residual);
+    residual[0]
 }
 
 #[test]
@@ -64,7 +70,7 @@ fn the_lyapunov_function_does_not_rise_on_a_structured_uncertainty() {
         }
         law.update(&observation(dt, [x[0], x[1]], 0.0, b.dot(&(&p * &e))), dt, true);
         let r = if step / 250_000 % 2 == 0 { 1.0 } else { -1.0 };
-        let uncancelled = law.phi(x.as_slice()).dot(&truth) - law.predict(x.as_slice())[0];
+        let uncancelled = law.phi(x.as_slice()).dot(&truth) - predicted(&mut law, x.as_slice());
         x += (&a_rm * &x + &b * (4.0 * r + uncancelled)) * dt;
         x_rm += (&a_rm * &x_rm + &b * (4.0 * r)) * dt;
     }

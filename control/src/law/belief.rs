@@ -6,6 +6,7 @@ use nalgebra::{DMatrix, DMatrixView, DVector};
 
 use super::Setup;
 use crate::projection::project;
+use crate::vector::{add_scaled, dot};
 
 /// The standard deviations of the weights before any flight, in scales of the residual.
 const CONSTANT_SPREAD: f64 = 1.0;
@@ -19,6 +20,8 @@ const FEATURE_NOVELTY: f64 = 0.03;
 /// which it may wander that far.
 const STRENGTH_SPREAD: f64 = 0.15;
 const STRENGTH_SECONDS: f64 = 2.5;
+/// That is slow, so it is done once in this many seconds.
+const STRENGTH_STEP: f64 = 0.045;
 
 /// The first rows belong to the weights. Any further ones are states of the law's own.
 pub(super) struct Belief {
@@ -30,6 +33,7 @@ pub(super) struct Belief {
     bound: f64,
     /// One standard deviation of the strongest output's pattern, and its largest feature.
     strength: Option<(DVector<f64>, usize)>,
+    owed: f64,
 }
 
 impl Belief {
@@ -49,6 +53,7 @@ impl Belief {
             covariance: covariance.resize(terms + own_states, terms + own_states, 0.0),
             bound: setup.bound(),
             strength: None,
+            owed: 0.0,
         };
         belief.project();
         belief
@@ -57,10 +62,10 @@ impl Belief {
     /// Lets the constant and the features' weights also vary together, in proportion to the fleet's mean head. A wind
     /// that is stronger or weaker than the fleet's is then one number to learn.
     pub fn with_strength(mut self, setup: &Setup) -> Self {
-        let (terms, spread) = (self.ceiling.len(), setup.layout.per_term(STRENGTH_SPREAD, 0.0, STRENGTH_SPREAD));
+        let spread = setup.layout.per_term(STRENGTH_SPREAD, 0.0, STRENGTH_SPREAD);
         for head in setup.prior.iter().flat_map(|(fleet_mean, _)| fleet_mean.column_iter()) {
             let pattern = head.component_mul(&spread);
-            self.covariance.view_mut((0, 0), (terms, terms)).ger(1.0, &pattern, &pattern, 1.0);
+            add_outer(&mut self.covariance, 1.0, &pattern);
             self.ceiling += pattern.component_mul(&pattern);
             let size = |pattern: &DVector<f64>| pattern.rows_range(1..).norm();
             if self.strength.as_ref().is_none_or(|(strongest, _)| size(strongest) < size(&pattern)) {
@@ -72,34 +77,55 @@ impl Belief {
     }
 
     /// Lets that strength wander for `dt` seconds, as gusts make it.
+    #[inline(always)]
     pub fn drift_in_strength(&mut self, dt: f64) {
-        let Some((pattern, at)) = &self.strength else { return };
+        self.owed += dt;
+        let Some((pattern, at)) = self.strength.as_ref().filter(|_| self.owed >= STRENGTH_STEP) else { return };
         let room = (self.ceiling[*at] - self.covariance[(*at, *at)]) / pattern[*at].powi(2);
-        let variance = (dt / STRENGTH_SECONDS).min(room).max(0.0);
-        self.covariance.view_mut((0, 0), (pattern.len(), pattern.len())).ger(variance, pattern, pattern, 1.0);
+        add_outer(
+            &mut self.covariance,
+            (std::mem::take(&mut self.owed) / STRENGTH_SECONDS).min(room).max(0.0),
+            pattern,
+        );
     }
 
     /// Lets each weight wander by `variance(term)`.
+    #[inline(always)]
     pub fn drift(&mut self, variance: impl Fn(usize) -> f64) {
-        for (term, ceiling) in self.ceiling.iter().enumerate() {
-            let now = &mut self.covariance[(term, term)];
+        let step = self.covariance.nrows() + 1;
+        for (term, ceiling) in self.ceiling.as_slice().iter().enumerate() {
+            let now = &mut self.covariance.as_mut_slice()[term * step];
             *now += variance(term).min(ceiling - *now).max(0.0);
         }
     }
 
-    /// The Kalman step for a measurement whose covariance with each row is `spread`, and whose own is `variance`.
-    pub fn correct(&mut self, spread: &DVector<f64>, variance: f64, misses: &[f64]) {
-        self.shift(spread, 1.0 / variance, misses);
-        self.covariance.ger(-1.0 / variance, spread, spread, 1.0);
-    }
-
-    /// Moves each output's column along `direction`, by `gain` times its amount.
-    pub fn shift(&mut self, direction: &DVector<f64>, gain: f64, amounts: &[f64]) {
-        for (mut column, amount) in self.mean.column_iter_mut().zip(amounts) {
-            column.rows_mut(0, direction.len()).axpy(gain * amount, direction, 1.0);
+    /// `out = Σφ`, for every row.
+    #[inline(always)]
+    pub fn spread(&self, phi: &DVector<f64>, out: &mut DVector<f64>) {
+        for (out, column) in
+            out.as_mut_slice().iter_mut().zip(self.covariance.as_slice().chunks_exact(self.covariance.nrows()))
+        {
+            *out = dot(column, phi.as_slice());
         }
     }
 
+    /// The Kalman step for a measurement whose covariance with each row is `spread`, and whose own is `variance`.
+    #[inline(always)]
+    pub fn correct(&mut self, spread: &DVector<f64>, variance: f64, misses: &[f64]) {
+        self.shift(spread.as_slice(), 1.0 / variance, misses);
+        add_outer(&mut self.covariance, -1.0 / variance, spread);
+    }
+
+    /// Moves each output's column along `direction`, by `gain` times its amount.
+    #[inline(always)]
+    pub fn shift(&mut self, direction: &[f64], gain: f64, amounts: &[f64]) {
+        let rows = self.mean.nrows();
+        for (column, amount) in self.mean.as_mut_slice().chunks_exact_mut(rows).zip(amounts) {
+            add_scaled(column, gain * amount, direction);
+        }
+    }
+
+    #[inline(always)]
     pub fn project(&mut self) {
         let (rows, terms) = (self.mean.nrows(), self.ceiling.len());
         for column in self.mean.as_mut_slice().chunks_exact_mut(rows) {
@@ -117,9 +143,19 @@ impl Belief {
     }
 
     /// `out = W'φ`.
+    #[inline(always)]
     pub fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
-        for (out, column) in out.iter_mut().zip(self.mean.column_iter()) {
-            *out = column.rows(0, phi.len()).dot(phi);
+        for (output, out) in out.iter_mut().enumerate() {
+            *out = dot(&self.mean.as_slice()[output * self.mean.nrows()..], phi.as_slice());
         }
+    }
+}
+
+/// Adds `factor · vector · vector'` to the top left of `matrix`.
+#[inline(always)]
+fn add_outer(matrix: &mut DMatrix<f64>, factor: f64, vector: &DVector<f64>) {
+    let rows = matrix.nrows();
+    for (column, entry) in matrix.as_mut_slice().chunks_exact_mut(rows).zip(vector.as_slice()) {
+        add_scaled(column, factor * entry, vector.as_slice());
     }
 }

@@ -70,9 +70,9 @@ impl OuterLayer for Composite {
         self.belief.predict(phi, &mut misses);
         misses.iter_mut().zip(label).for_each(|(miss, label)| *miss = label - *miss);
         self.miss = misses.iter().map(|miss| miss * miss).sum();
-        self.spread.gemv(1.0, &self.belief.covariance, phi, 0.0);
+        self.belief.spread(phi, &mut self.spread);
         self.belief.correct(&self.spread, phi.dot(&self.spread).max(0.0) + self.noise / step.dt, &misses);
-        self.belief.shift(&self.spread, self.tracking * step.dt, step.error);
+        self.belief.shift(self.spread.as_slice(), self.tracking * step.dt, step.error);
         self.belief.project();
     }
 

@@ -6,7 +6,7 @@
 //! - a run of misses far on one side means a jump, such as a dropped payload.
 
 use super::Setup;
-use crate::blend;
+use crate::Blend;
 use crate::signal::{Outputs, zeros};
 
 /// Misses count for at most this many standard deviations, so that one glitch changes little.
@@ -30,6 +30,7 @@ pub(super) struct NoiseLevels {
     jump_gain: f64,
     last: Outputs,
     run: Outputs,
+    blends: [Blend; 2],
 }
 
 impl NoiseLevels {
@@ -44,6 +45,7 @@ impl NoiseLevels {
             jump_gain: setup.gain("jump", 5.0, "extra drift after a jump, in multiples of the drift"),
             last: zeros(setup.outputs()),
             run: zeros(setup.outputs()),
+            blends: [RUN_BANDWIDTH, SENSOR_BANDWIDTH].map(Blend::new),
         }
     }
 
@@ -54,7 +56,7 @@ impl NoiseLevels {
 
     /// Takes in one tick's misses, which the filter expected to have this `variance`.
     pub fn learn(&mut self, misses: &[f64], variance: f64, dt: f64) {
-        let share = blend(RUN_BANDWIDTH, dt);
+        let (share, sensor_share) = (self.blends[0].over(dt), self.blends[1].over(dt));
         let (deviation, run_deviation) = (variance.sqrt(), (share / (2.0 - share)).sqrt());
         let (mut change, mut persistence, mut longest) = (0.0, 0.0, 0.0_f64);
         for ((miss, last), run) in misses.iter().zip(&mut self.last).zip(&mut self.run) {
@@ -66,7 +68,7 @@ impl NoiseLevels {
             *last = miss;
         }
         let outputs = misses.len() as f64;
-        self.sensor *= 1.0 + blend(SENSOR_BANDWIDTH, dt) * (change / outputs - 1.0);
+        self.sensor *= 1.0 + sensor_share * (change / outputs - 1.0);
         self.sensor = self.sensor.clamp(self.least_sensor, 1e6 * self.least_sensor);
         self.drift *= (self.learning_rate * dt * persistence / outputs).exp();
         self.drift = self.drift.clamp(DRIFT_RANGE.0, DRIFT_RANGE.1);

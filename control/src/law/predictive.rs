@@ -18,6 +18,8 @@ use super::{Law, Memory, OuterLayer, Setup, Step};
 use crate::features::Deep;
 use crate::signal::{Outputs, zeros};
 use crate::spec::Labels;
+use crate::vector::dot;
+use crate::vectorised;
 
 pub(super) const LAW: Law = Law {
     name: "predictive",
@@ -49,7 +51,7 @@ struct Filter {
     tracking: f64,
     bandwidth: f64,
     /// `Σφ`, and then a column of the covariance.
-    pull: DVector<f64>,
+    pull: Vec<f64>,
     spread: DVector<f64>,
     miss: f64,
 }
@@ -68,7 +70,7 @@ impl Filter {
             plain_terms: 1 + setup.layout.linear,
             tracking: tracking / setup.channel.error_gain / scale,
             bandwidth: setup.channel.bandwidth,
-            pull: DVector::zeros(setup.layout.terms()),
+            pull: vec![0.0; setup.layout.terms()],
             spread: DVector::zeros(setup.layout.terms() + 1),
             miss: 0.0,
         }
@@ -90,6 +92,7 @@ impl Filter {
     }
 
     /// Carries the covariance across the step, and leaves its column for the rates in `spread`.
+    #[inline(always)]
     fn propagate(&mut self, step: &Step) {
         let rates = self.rates();
         let drift = self.levels.drift() * step.dt;
@@ -97,13 +100,31 @@ impl Filter {
         let plain_drift = drift * (1.0 + UNFAMILIAR_DRIFT * (1.0 - step.trust));
         self.belief.drift(|term| self.drift[term] * if term < self.plain_terms { plain_drift } else { drift });
 
-        let covariance = &mut self.belief.covariance;
-        self.spread.gemv(1.0, &covariance.columns(0, rates), step.phi, 0.0);
-        self.pull.copy_from(&self.spread.rows(0, rates));
-        self.spread[rates] = 2.0 * self.spread[rates] + step.dt * self.pull.dot(step.phi);
-        self.spread.axpy(1.0, &covariance.column(rates), step.dt);
-        covariance.set_column(rates, &self.spread);
-        covariance.row_mut(rates).tr_copy_from(&self.spread);
+        self.belief.spread(step.phi, &mut self.spread);
+        let (spread, covariance) = (self.spread.as_mut_slice(), self.belief.covariance.as_mut_slice());
+        self.pull.copy_from_slice(&spread[..rates]);
+        spread[rates] = 2.0 * spread[rates] + step.dt * dot(&self.pull, step.phi.as_slice());
+        for (term, spread) in spread.iter_mut().enumerate() {
+            let (in_column, in_row) = (rates * (rates + 1) + term, term * (rates + 1) + rates);
+            *spread = covariance[in_column] + step.dt * *spread;
+            (covariance[in_column], covariance[in_row]) = (*spread, *spread);
+        }
+    }
+
+    #[inline(always)]
+    fn learn(&mut self, step: &Step, misses: &mut [f64]) {
+        let rates = self.rates();
+        self.propagate(step);
+        let variance = self.spread[rates].max(0.0) + self.levels.sensor;
+        let most = MAX_MISS * variance.sqrt();
+        for (output, miss) in misses.iter_mut().enumerate() {
+            self.belief.mean[(rates, output)] += *miss - miss.clamp(-most, most);
+            *miss = miss.clamp(-most, most);
+        }
+        self.belief.correct(&self.spread, variance, misses);
+        self.belief.shift(&self.pull, self.tracking * step.dt, step.error);
+        self.belief.project();
+        self.levels.learn(misses, variance, step.dt);
     }
 }
 
@@ -127,17 +148,7 @@ impl OuterLayer for Filter {
         if !step.adapt {
             return self.follow(step.measured, crate::blend(FROZEN_BANDWIDTH * self.bandwidth, step.dt));
         }
-        self.propagate(step);
-        let variance = self.spread[rates].max(0.0) + self.levels.sensor;
-        let most = MAX_MISS * variance.sqrt();
-        for (rate, miss) in self.belief.mean.row_mut(rates).iter_mut().zip(&mut misses) {
-            *rate += *miss - miss.clamp(-most, most);
-            *miss = miss.clamp(-most, most);
-        }
-        self.belief.correct(&self.spread, variance, &misses);
-        self.belief.shift(&self.pull, self.tracking * step.dt, step.error);
-        self.belief.project();
-        self.levels.learn(&misses, variance, step.dt);
+        vectorised!(self.learn(step, &mut misses));
     }
 
     fn weights(&self) -> Option<DMatrixView<'_, f64>> {

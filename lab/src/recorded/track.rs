@@ -155,7 +155,7 @@ impl Observer {
         };
         let inputs = spec.inputs.iter().map(|input| place(&input.name)).collect::<Result<_>>()?;
         let (measured, modelled) = (zeros(spec.outputs()), zeros(spec.outputs()));
-        ensure!(measured.len() >= 3, "a CSV file is of a multirotor");
+        ensure!(spec.ranges().eq([0..3, 3..6]), "a CSV file is of a multirotor, and this model is not");
         let seen = Observation { measured, modelled, ..Observation::default() };
         Ok(Self { inputs, last: Moment::default(), sent: VecDeque::new(), thrust: 0.0, seen })
     }

@@ -20,7 +20,6 @@ pub struct Normal {
 }
 
 pub struct Fit {
-    pub head: DMatrix<f32>,
     /// The sum of each output's squared misses, after clipping.
     pub squares: DVector<f32>,
     /// For the features, with a column for each row.
@@ -47,19 +46,24 @@ fn solved(matrix: &DMatrix<f32>, right: &DMatrix<f32>) -> DMatrix<f32> {
     }
     let (mut pivot, mut definite) = (vec![[0.0; LANES]; width], true);
     vectorised!(for row in 0..size {
-        let (first, lane) = (row / LANES, row % LANES);
-        let diagonal = system[row * width + first][lane];
+        let (first, diagonal) = (row / LANES, system[row * width + row / LANES][row % LANES]);
         definite &= diagonal > 0.0;
-        for (pivot, vector) in pivot[first..].iter_mut().zip(&system[row * width + first..]) {
-            *pivot = std::array::from_fn(|lane| vector[lane] / diagonal);
+        let pivot = &mut pivot[first..];
+        for (pivot, vector) in pivot.iter_mut().zip(&system[row * width + first..]) {
+            *pivot = vector.map(|value| value / diagonal);
         }
         for equation in system.chunks_exact_mut(width) {
-            let factor = equation[first][lane];
-            for (vector, pivot) in equation[first..].iter_mut().zip(&pivot[first..]) {
-                *vector = std::array::from_fn(|lane| vector[lane] - factor * pivot[lane]);
+            let factor = equation[first][row % LANES];
+            for (vector, pivot) in equation[first..].iter_mut().zip(&*pivot) {
+                let (mut sum, pivot) = (*vector, *pivot);
+                for lane in 0..LANES {
+                    sum[lane] = pivot[lane].mul_add(-factor, sum[lane]);
+                }
+                // Without this the compiler vectorises across the short loop, and gathers numbers one by one.
+                *vector = std::hint::black_box(sum);
             }
         }
-        system[row * width + first..(row + 1) * width].copy_from_slice(&pivot[first..]);
+        system[row * width + first..(row + 1) * width].copy_from_slice(pivot);
     });
     let solution = |row, output| system.as_flattened()[(row * width + split) * LANES + output];
     DMatrix::from_fn(size, outputs, |row, output| if definite { solution(row, output) } else { 0.0 })
@@ -79,7 +83,7 @@ impl Rows {
     }
 
     /// As [`Normal::solve`]. With fewer rows than terms, the same head comes from a smaller system.
-    fn solve(&self, anchor: &DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
+    pub fn solve(&self, anchor: &DMatrix<f32>, ridge: f32) -> DMatrix<f32> {
         if self.phi.ncols() >= self.phi.nrows() {
             return self.normal().solve(anchor, ridge);
         }
@@ -89,12 +93,11 @@ impl Rows {
         centre + phi.times(View::of(&dual))
     }
 
-    /// Solves the head, and gives the gradient of `½ Σ |misses|² / (noise · rows)` over the outputs, for the last `width`
-    /// terms. The head is at the minimum of that and of what holds it, so how it moves adds nothing to the gradient.
+    /// Gives the gradient of `½ Σ |misses|² / (noise · rows)` over the outputs, for the last `width`
+    /// terms. A solved head is at the minimum of that and of what holds it, so how it moves adds nothing to the gradient.
     /// A miss counts for at most `clip` standard deviations, as in Huber's loss.
-    pub fn fit(&self, anchor: &DMatrix<f32>, ridge: f32, noise: &[f32], clip: f32, width: usize) -> Fit {
-        let head = self.solve(anchor, ridge);
-        let (mut misses, mut squares) = (self.misses(&head), DVector::zeros(noise.len()));
+    pub fn fit(&self, head: &DMatrix<f32>, noise: &[f32], clip: f32, width: usize) -> Fit {
+        let (mut misses, mut squares) = (self.misses(head), DVector::zeros(noise.len()));
         let limits: Vec<f32> = noise.iter().map(|noise| clip * noise.sqrt()).collect();
         for row in misses.as_mut_slice().chunks_exact_mut(noise.len()) {
             for ((miss, limit), square) in row.iter_mut().zip(&limits).zip(squares.as_mut_slice()) {
@@ -104,7 +107,7 @@ impl Rows {
         }
         let mut slopes = head.rows(head.nrows() - width, width).into_owned();
         slopes.column_iter_mut().zip(noise).for_each(|(mut slope, noise)| slope /= -noise * misses.ncols() as f32);
-        Fit { gradient: View::of(&slopes).times(View::of(&misses)), head, squares }
+        Fit { gradient: View::of(&slopes).times(View::of(&misses)), squares }
     }
 }
 
@@ -141,12 +144,13 @@ mod tests {
         let (anchor, noise) = (wavy(5, 2, 2.3), [0.05, 0.02]);
         for count in [3, 20] {
             let mut rows = Rows { phi: wavy(5, count, 0.37), labels: wavy(2, count, 1.1), floor: 0.2 };
-            let fit = rows.fit(&anchor, 0.3, &noise, f32::INFINITY, 3);
-            assert!((&fit.head - rows.normal().solve(&anchor, 0.3)).amax() < 1e-5);
+            let fit = rows.fit(&rows.solve(&anchor, 0.3), &noise, f32::INFINITY, 3);
+            assert!((rows.solve(&anchor, 0.3) - rows.normal().solve(&anchor, 0.3)).amax() < 1e-5);
             for (feature, row) in (0..count).flat_map(|row| (0..3).map(move |feature| (feature, row))) {
                 let mut moved = |by: f32| {
                     rows.phi[(2 + feature, row)] += by;
-                    let Fit { head, squares, .. } = rows.fit(&anchor, 0.3, &noise, f32::INFINITY, 3);
+                    let head = rows.solve(&anchor, 0.3);
+                    let squares = rows.fit(&head, &noise, f32::INFINITY, 3).squares;
                     let strain = |output| {
                         0.3 * (&head - &anchor).column(output).norm_squared() + 0.2 * head.column(output).norm_squared()
                     };

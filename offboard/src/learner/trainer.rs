@@ -27,6 +27,11 @@ const LEAST_NOISE: f32 = 1e-6;
 /// A miss counts for at most this many standard deviations. Larger ones are glitches, or a wind that was changing.
 const CLIP: f32 = 2.5;
 
+/// A head that was solved on a batch from a larger group serves up to this many batches of it.
+const HEAD_STEPS: usize = 4;
+
+type Head = Option<DMatrix<f32>>;
+
 pub struct Trainer {
     spec: Spec,
     settings: Settings,
@@ -113,7 +118,7 @@ impl Trainer {
         };
         let masses = WeightedIndex::new(groups.iter().map(Group::mass))?;
         // The network's inputs for each group, once it has been chosen.
-        let mut inputs: Vec<Option<Tensor>> = vec![None; groups.len()];
+        let (mut inputs, mut last): (Vec<Option<Tensor>>, _) = (vec![None; groups.len()], None);
         for step in 0..steps {
             let chosen = self.random.sample(&masses);
             let table = &groups[chosen].table;
@@ -124,9 +129,12 @@ impl Trainer {
                 let batch =
                     table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
                 let places = Tensor::from_iter(batch.samples.iter().map(|at| *at as u32), &Device::Cpu)?;
-                self.step(&batch, &x.index_select(&places, 0)?, objective, rate)?;
+                let head =
+                    last.take().filter(|(group, _)| *group == chosen && step % HEAD_STEPS > 0).map(|(_, head)| head);
+                last =
+                    self.step(&batch, &x.index_select(&places, 0)?, head, objective, rate)?.map(|head| (chosen, head));
             } else {
-                self.step(table, x, objective, rate)?;
+                last = self.step(table, x, None, objective, rate).map(|_| None)?;
             }
         }
         Ok(())
@@ -139,14 +147,22 @@ impl Trainer {
         Ok(Tensor::from_vec(x, (table.samples.len(), deep.len()), &Device::Cpu)?)
     }
 
-    fn step<S>(&mut self, batch: &Table<S>, x: &Tensor, objective: Objective, rate: f32) -> Result<()> {
+    /// Solves the head unless it is given one, and returns it.
+    fn step<S>(
+        &mut self,
+        batch: &Table<S>,
+        x: &Tensor,
+        mut head: Head,
+        objective: Objective,
+        rate: f32,
+    ) -> Result<Head> {
         let Self { spec, settings, net, anchor, noise, random, .. } = self;
         let slope = |features: &[f32]| {
             let rows = batch.rows(features, settings.features());
-            let Fit { head, squares, gradient } =
-                rows.fit(anchor, settings.ridge as f32, noise, CLIP, settings.features());
+            let head = head.get_or_insert_with(|| rows.solve(anchor, settings.ridge as f32));
+            let Fit { squares, gradient } = rows.fit(head, noise, CLIP, settings.features());
             if (head.sum() + squares.sum()).is_finite() {
-                anchor.zip_apply(&head, |anchor, head| *anchor += FOLLOW * (head - (1.0 + DECAY) * *anchor));
+                anchor.zip_apply(head, |anchor, head| *anchor += FOLLOW * (head - (1.0 + DECAY) * *anchor));
                 for outputs in spec.ranges() {
                     let found = squares.rows_range(outputs.clone()).mean() / batch.size() as f32 + LEAST_NOISE;
                     noise[outputs].iter_mut().for_each(|noise| *noise += FOLLOW * (found - *noise));
@@ -154,6 +170,7 @@ impl Trainer {
             }
             batch.feature_gradient(gradient)
         };
-        Ok(net.step(x, slope, objective, rate, random)?)
+        net.step(x, slope, objective, rate, random)?;
+        Ok(head)
     }
 }

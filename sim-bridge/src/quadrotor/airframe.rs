@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use anyhow::Result;
 use dmrac_control::check;
-use nalgebra::Vector3;
+use nalgebra::{Matrix4, Vector3, Vector4};
 use serde::Deserialize;
 
 /// An X frame: for each rotor, the signs of its x, its y, and the torque with which it yaws the body.
@@ -45,6 +45,7 @@ pub(super) struct Wrench {
 }
 
 impl Wrench {
+    #[inline]
     pub fn add_at(&mut self, point: Vector3<f64>, force: Vector3<f64>) {
         self.force += force;
         self.torque += point.cross(&force);
@@ -73,35 +74,61 @@ impl Airframe {
         check::within("attitude_lag", self.attitude_lag, 0.004, 1.0)
     }
 
-    pub(super) fn hubs(&self) -> [Vector3<f64>; 4] {
-        let side = self.arm * FRAC_1_SQRT_2;
-        ROTORS.map(|[x, y, _]| Vector3::new(x * side, y * side, self.rotor_height))
+    pub(super) fn rotors(&self) -> Rotors {
+        let [x, y, yaw] = [0, 1, 2].map(|sign| Vector4::from(ROTORS.map(|rotor| rotor[sign])));
+        let (side, ratio) = (self.arm * FRAC_1_SQRT_2, self.thrust_coefficient / self.torque_coefficient);
+        let mixer = Matrix4::from_columns(&[Vector4::repeat(1.0), y / side, -x / side, yaw * ratio]);
+        Rotors { x: x * side, y: y * side, yaw, mixer: mixer / (4.0 * self.thrust_coefficient), airframe: self.clone() }
+    }
+}
+
+/// The four rotors, side by side.
+pub(super) struct Rotors {
+    pub x: Vector4<f64>,
+    pub y: Vector4<f64>,
+    yaw: Vector4<f64>,
+    /// From the thrust and the torque to the squared speeds.
+    mixer: Matrix4<f64>,
+    airframe: Airframe,
+}
+
+impl Rotors {
+    /// Each hub's distance along `direction` of the body frame.
+    #[inline]
+    pub fn along(&self, direction: Vector3<f64>) -> Vector4<f64> {
+        (self.x * direction.x + self.y * direction.y).add_scalar(self.airframe.rotor_height * direction.z)
     }
 
-    /// The rotor speeds that give this thrust and torque in still air, each cut to its limits.
-    pub(super) fn mix(&self, thrust: f64, torque: Vector3<f64>) -> [f64; 4] {
-        let side = self.arm * FRAC_1_SQRT_2;
-        ROTORS.map(|[x, y, yaw]| {
-            let share = thrust
-                + (y * torque.x - x * torque.y) / side
-                + yaw * torque.z * self.thrust_coefficient / self.torque_coefficient;
-            (share / (4.0 * self.thrust_coefficient)).max(0.0).sqrt().min(self.max_rotor_speed)
-        })
+    /// The speeds that give this thrust and torque in still air, each cut to its limits.
+    #[inline]
+    pub fn mix(&self, thrust: f64, torque: Vector3<f64>) -> Vector4<f64> {
+        let mut speeds = self.mixer * Vector4::new(thrust, torque.x, torque.y, torque.z);
+        speeds.apply(|speed| *speed = speed.max(0.0).sqrt().min(self.airframe.max_rotor_speed));
+        speeds
     }
 
-    /// Adds one rotor, which moves through the air at `airspeed` and gives `efficiency` times what it should.
-    pub(super) fn add_rotor(
+    /// Each rotor gives its `efficiency` times what it should. `air` has the body's velocity through each one's air, by
+    /// axis of the body.
+    #[inline(always)]
+    pub fn wrench(
         &self,
-        wrench: &mut Wrench,
-        rotor: usize,
-        speed: f64,
-        airspeed: Vector3<f64>,
-        efficiency: f64,
-    ) {
-        let [in_plane, axial] = self.rotor_drag;
-        let lift = self.thrust_coefficient * speed * speed + self.translational_lift * airspeed.xy().norm_squared();
-        let force = (airspeed.xy() * (-in_plane * speed)).push(lift - axial * speed * airspeed.z);
-        wrench.add_at(self.hubs()[rotor], force * efficiency);
-        wrench.torque.z += ROTORS[rotor][2] * self.torque_coefficient * speed * speed * efficiency;
+        speeds: Vector4<f64>,
+        air: [Vector4<f64>; 3],
+        rate: Vector3<f64>,
+        efficiency: Vector4<f64>,
+    ) -> Wrench {
+        let Airframe { rotor_drag: [in_plane, axial], rotor_height: height, translational_lift, .. } = self.airframe;
+        let mut wrench = Wrench::default();
+        for rotor in 0..4 {
+            let (hub, speed) = (Vector3::new(self.x[rotor], self.y[rotor], height), speeds[rotor]);
+            let air = Vector3::new(air[0][rotor], air[1][rotor], air[2][rotor]) + rate.cross(&hub);
+            let lift =
+                self.airframe.thrust_coefficient * speed * speed + translational_lift * (air.x * air.x + air.y * air.y);
+            let force =
+                Vector3::new(-in_plane * speed * air.x, -in_plane * speed * air.y, lift - axial * speed * air.z);
+            wrench.add_at(hub, force * efficiency[rotor]);
+            wrench.torque.z += self.yaw[rotor] * self.airframe.torque_coefficient * speed * speed * efficiency[rotor];
+        }
+        wrench
     }
 }

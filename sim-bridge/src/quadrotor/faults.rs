@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use anyhow::{Result, ensure};
 use dmrac_control::check;
-use nalgebra::Vector3;
+use nalgebra::{Vector3, Vector4};
 use serde::Deserialize;
 
 use crate::random::{Random, Stream};
@@ -155,13 +155,19 @@ impl Condition {
         self.faults.battery.as_ref().map(|battery| battery.full * self.voltage)
     }
 
-    /// The factor on the forces of a rotor that is `radii` of its own above the ground.
-    pub fn efficiency(&self, rotor: usize, radii: f64) -> f64 {
-        let loss = self.broken().filter(|_| rotor == self.broken_rotor).map_or(0.0, |rotor| rotor.loss);
-        (1.0 - loss) / (1.0 - (self.faults.ground_effect / (16.0 * radii * radii).max(1e-9)).min(0.4))
+    /// The factor on each rotor's forces. `radii` gives their heights above the ground, in their own radii.
+    #[inline]
+    pub fn efficiency(&self, radii: impl FnOnce() -> Vector4<f64>) -> Vector4<f64> {
+        let (mut factors, strength) = (Vector4::repeat(1.0), self.faults.ground_effect);
+        if strength > 0.0 {
+            factors = radii().map(|radii| 1.0 / (1.0 - (strength / (16.0 * radii * radii).max(1e-9)).min(0.4)));
+        }
+        self.broken().inspect(|rotor| factors[self.broken_rotor] *= 1.0 - rotor.loss);
+        factors
     }
 
     /// Where the cloth pulls, and how hard, when the body moves through the air at `airspeed`.
+    #[inline]
     pub fn cloth(&self, airspeed: Vector3<f64>) -> Option<(Vector3<f64>, Vector3<f64>)> {
         let cloth = self.faults.cloth.as_ref()?;
         let drag = airspeed * (-cloth.drag * airspeed.norm());

@@ -9,10 +9,10 @@ use dmrac_control::signal::{MultirotorInput, Outputs, Reference, Steering};
 use dmrac_control::trajectory::Trajectory;
 use dmrac_control::vehicle::multirotor::{self, Departure, Mode};
 use dmrac_control::{Command, GRAVITY, Input, check};
-use nalgebra::{Quaternion, UnitQuaternion, Vector3};
+use nalgebra::{Quaternion, UnitQuaternion, Vector3, Vector4};
 
 pub(crate) use self::airframe::Airframe;
-use self::airframe::Wrench;
+use self::airframe::Rotors;
 use self::faults::Condition;
 pub(crate) use self::faults::Faults;
 use crate::Setup;
@@ -38,12 +38,13 @@ struct State {
 
 impl State {
     /// This state after `dt` seconds at the rates of `at`, under these accelerations.
+    #[inline(always)]
     fn moved(&self, at: &Self, (linear, angular): (Vector3<f64>, Vector3<f64>), dt: f64) -> Self {
-        let turn = Quaternion::from_parts(1.0, at.body_rate * (dt / 2.0));
+        let turned = self.q_world_body.into_inner() * Quaternion::from_parts(1.0, at.body_rate * (dt / 2.0));
         Self {
             position: self.position + at.velocity * dt,
             velocity: self.velocity + linear * dt,
-            q_world_body: UnitQuaternion::new_normalize(self.q_world_body.into_inner() * turn),
+            q_world_body: UnitQuaternion::new_unchecked(turned * turned.norm().recip()),
             body_rate: self.body_rate + angular * dt,
         }
     }
@@ -54,17 +55,19 @@ pub(crate) struct Quadrotor {
     mode: Mode,
     nominal_mass: f64,
     state: State,
-    speeds: [f64; 4],
+    rotors: Rotors,
+    speeds: Vector4<f64>,
     wrecked: bool,
     wind: Wind,
-    /// The wind at each rotor, held for a tick.
-    winds: [Vector3<f64>; 4],
+    /// The wind at each rotor, by axis, held for a tick.
+    winds: [Vector4<f64>; 3],
     condition: Condition,
     sensors: Sensors,
     random: Random,
     trajectory: Trajectory,
     departure: Departure,
     supplies_reference: bool,
+    wanted: (f64, [Vector3<f64>; 5]),
 }
 
 impl Quadrotor {
@@ -90,7 +93,9 @@ impl Quadrotor {
             mode: nominal.command,
             nominal_mass: nominal.mass,
             state: State { position, ..State::default() },
-            speeds: airframe.mix(if position.z > 0.0 { weight } else { 0.0 }, Vector3::zeros()),
+            rotors: airframe.rotors(),
+            wanted: (f64::NEG_INFINITY, Default::default()),
+            speeds: airframe.rotors().mix(if position.z > 0.0 { weight } else { 0.0 }, Vector3::zeros()),
             wrecked: false,
             wind: Wind::new(&setup.wind, seed),
             winds: Default::default(),
@@ -123,22 +128,27 @@ impl Quadrotor {
     }
 
     fn mean_wind(&self) -> Vector3<f64> {
-        self.winds.iter().sum::<Vector3<f64>>() / 4.0
+        Vector3::new(self.winds[0].sum(), self.winds[1].sum(), self.winds[2].sum()) / 4.0
+    }
+
+    /// The reference, which each tick needs twice.
+    fn wanted(&self, t: f64) -> [Vector3<f64>; 5] {
+        if self.wanted.0 == t { self.wanted.1 } else { self.departure.motion(&self.trajectory, t) }
     }
 
     /// The acceleration in the world frame, and the angular one in the body frame.
-    fn accelerations(&self, state: &State, speeds: [f64; 4]) -> (Vector3<f64>, Vector3<f64>) {
-        let frame = state.q_world_body.to_rotation_matrix();
-        let through_air = |wind: Vector3<f64>| frame.inverse_transform_vector(&(state.velocity - wind));
-        let airspeed = through_air(self.mean_wind());
-        let mut wrench =
-            Wrench { force: self.airframe.body_drag.component_mul(&airspeed) * -airspeed.norm(), ..Wrench::default() };
-        for (rotor, hub) in self.airframe.hubs().into_iter().enumerate() {
-            let height = state.position.z + frame.matrix().row(2).tr_dot(&hub);
-            let efficiency = self.condition.efficiency(rotor, height.max(0.0) / self.airframe.rotor_radius);
-            let airspeed = through_air(self.winds[rotor]) + state.body_rate.cross(&hub);
-            self.airframe.add_rotor(&mut wrench, rotor, speeds[rotor] * self.condition.voltage, airspeed, efficiency);
-        }
+    #[inline(always)]
+    fn accelerations(&self, state: &State, speeds: Vector4<f64>) -> (Vector3<f64>, Vector3<f64>) {
+        let frame = state.q_world_body.to_rotation_matrix().into_inner();
+        let through = |axis: usize| Vector4::repeat(state.velocity[axis]) - self.winds[axis];
+        let (x, y, z) = (through(0), through(1), through(2));
+        let turned = |axis: usize| x * frame[(0, axis)] + y * frame[(1, axis)] + z * frame[(2, axis)];
+        let air = [turned(0), turned(1), turned(2)];
+        let heights = || self.rotors.along(frame.row(2).transpose()).add_scalar(state.position.z);
+        let efficiency = self.condition.efficiency(|| heights().sup(&Vector4::zeros()) / self.airframe.rotor_radius);
+        let mut wrench = self.rotors.wrench(speeds * self.condition.voltage, air, state.body_rate, efficiency);
+        let airspeed = Vector3::new(air[0].sum(), air[1].sum(), air[2].sum()) / 4.0;
+        wrench.force -= self.airframe.body_drag.component_mul(&airspeed) * airspeed.norm();
         if let Some((point, force)) = self.condition.cloth(airspeed) {
             wrench.add_at(point, force);
         }
@@ -175,8 +185,9 @@ impl Plant for Quadrotor {
     }
 
     fn measure(&mut self, t: f64) -> Input {
+        self.wanted = (t, self.wanted(t));
         let reference = self.supplies_reference.then(|| {
-            let [position, derivatives @ ..] = self.departure.motion(&self.trajectory, t);
+            let [position, derivatives @ ..] = self.wanted.1;
             Reference { position, derivatives: derivatives.map(Some), yaw: None }
         });
         let tremor = UnitQuaternion::from_scaled_axis(self.random.vector(self.sensors.attitude));
@@ -195,7 +206,11 @@ impl Plant for Quadrotor {
     fn advance(&mut self, t: f64, dt: f64, command: &Outputs) {
         self.wind.advance(t, dt);
         let midway = self.state.position + self.state.velocity * (dt / 2.0);
-        self.winds = self.airframe.hubs().map(|hub| self.wind.at(midway + self.state.q_world_body * hub));
+        let frame = self.state.q_world_body.to_rotation_matrix();
+        for rotor in 0..4 {
+            let hub = Vector3::new(self.rotors.x[rotor], self.rotors.y[rotor], self.airframe.rotor_height);
+            self.winds.iter_mut().zip(&self.wind.at(midway + frame * hub)).for_each(|(axis, wind)| axis[rotor] = *wind);
+        }
         let load = self.still_air_thrust() / (self.airframe.mass * GRAVITY);
         self.condition.advance(t, dt, (self.state.velocity - self.mean_wind()).norm(), load);
 
@@ -203,8 +218,8 @@ impl Plant for Quadrotor {
         let (count, dt) = steps(dt, STEP);
         let lag = Lag::new(self.airframe.motor_lag, dt);
         for _ in 0..count {
-            let wanted = self.airframe.mix(command[0], self.autopilot(&command[1..]));
-            let speeds = std::array::from_fn(|rotor| lag.follow(&mut self.speeds[rotor], wanted[rotor]));
+            let wanted = self.rotors.mix(command[0], self.autopilot(&command[1..]));
+            let speeds = Vector4::from_fn(|rotor, _| lag.follow(&mut self.speeds[rotor], wanted[rotor]));
             let middle = self.state.moved(&self.state, self.accelerations(&self.state, speeds), dt / 2.0);
             self.state = self.state.moved(&middle, self.accelerations(&middle, speeds), dt);
             self.touch_ground();
@@ -212,7 +227,7 @@ impl Plant for Quadrotor {
     }
 
     fn error(&self, t: f64) -> f64 {
-        (self.state.position - self.departure.motion(&self.trajectory, t)[0]).norm()
+        (self.state.position - self.wanted(t)[0]).norm()
     }
 
     fn is_landed(&self) -> bool {
@@ -228,8 +243,7 @@ impl Plant for Quadrotor {
             - Vector3::z() * GRAVITY;
         let residual = self.accelerations(&self.state, self.speeds).0 - modelled;
         let [output, reference, residual] =
-            [self.state.position, self.departure.motion(&self.trajectory, t)[0], residual]
-                .map(|vector| vector.as_slice().into());
+            [self.state.position, self.wanted(t)[0], residual].map(|vector| vector.as_slice().into());
         Truth { t, output, reference, residual }
     }
 }

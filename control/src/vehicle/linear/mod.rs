@@ -258,8 +258,8 @@ impl Vehicle for Linear {
         self.pace.update(now.dt);
         self.observe(now, x, seen);
         estimator.update(seen);
-        self.correct(x, &estimator.filtered(&seen.measured), now.dt);
-        seen.estimate = estimator.predict(self.now.x.as_slice());
+        self.correct(x, estimator.filtered(&seen.measured), now.dt);
+        seen.estimate.clone_from(estimator.predict(self.now.x.as_slice()));
         r.iter().for_each(|r| self.command.supply(now.t, r));
 
         // The command takes effect after the delay, and is felt about one lag and half a period later.
@@ -275,7 +275,7 @@ impl Vehicle for Linear {
         self.rates.gemv(-1.0, &self.matrices.k_x, &self.scratch, 1.0);
         let command = self.command.at(now.t + lead);
         self.rates.gemv(1.0, &self.matrices.k_r, &DVectorView::from(&command[..]), 1.0);
-        let residual = if self.look_ahead { estimator.predict(self.scratch.as_slice()) } else { seen.estimate.clone() };
+        let residual = if self.look_ahead { estimator.predict(self.scratch.as_slice()) } else { &seen.estimate };
 
         let mut u = Outputs::new();
         for (input, limit) in self.max_input.iter().enumerate() {

@@ -35,7 +35,10 @@ impl Twist {
     }
 
     pub fn outputs(&self) -> crate::signal::Outputs {
-        self.force.iter().chain(&self.rotation).copied().collect()
+        let mut outputs = crate::signal::zeros(6);
+        outputs[..3].copy_from_slice(self.force.as_slice());
+        outputs[3..].copy_from_slice(self.rotation.as_slice());
+        outputs
     }
 }
 
@@ -61,13 +64,20 @@ fn heading(q_world_body: UnitQuaternion<f64>) -> f64 {
     nose.y.atan2(nose.x)
 }
 
-/// The turn by a rotation vector that is small, as it is within one step: exact to the fourth order.
+/// The turn by a rotation vector. Within one step that is small, and a series is enough.
 pub(super) fn small_turn(angle: Vector3<f64>) -> UnitQuaternion<f64> {
-    UnitQuaternion::new_normalize(Quaternion::from_parts(1.0, angle * (0.5 + angle.norm_squared() / 24.0)))
+    let square = angle.norm_squared();
+    let turn = Quaternion::from_parts(
+        1.0 - square * (1.0 / 8.0 - square * (1.0 / 384.0)),
+        angle * (0.5 - square * (1.0 / 48.0)),
+    );
+    // Below this its length is within 1e-12 of one.
+    if square < 1e-3 { UnitQuaternion::new_unchecked(turn) } else { UnitQuaternion::from_scaled_axis(angle) }
 }
 
 impl Autopilot {
     /// The torque over inertia that the motors are asked for, under the `steering` numbers of a command.
+    #[inline(always)]
     pub fn demand(&self, body: &Body, body_rate: Vector3<f64>, steering: &[f64]) -> Vector3<f64> {
         let vector = Vector3::from_column_slice(&steering[..3]);
         match *self {
@@ -120,7 +130,7 @@ impl Nominal {
         };
         let (count, dt) = steps(span, longest);
         let lag = Lag::new(self.motor_lag, dt);
-        let mut mean = Twist::default();
+        let (mut mean, share) = (Twist::default(), 1.0 / count as f64);
         for step in 0..count {
             let command = self.sent.mean(start + step as f64 * dt - self.delay, dt);
             let midway_rate = body.body_rate + (body.torque + residual.rotation) * (dt / 2.0);
@@ -137,8 +147,8 @@ impl Nominal {
             body.velocity += gained;
             body.body_rate += (rotation + residual.rotation) * dt;
             body.q_world_body *= small_turn((body.body_rate * 2.0 + midway_rate) * (dt / 6.0));
-            mean.force += force / count as f64;
-            mean.rotation += rotation / count as f64;
+            mean.force += force * share;
+            mean.rotation += rotation * share;
         }
         mean
     }

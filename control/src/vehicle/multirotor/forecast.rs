@@ -77,7 +77,7 @@ impl LookAhead {
             *force += self.slope * dt;
             for _ in 0..STEPS {
                 let there = inputs.at(position, velocity, acceleration + UP - *force, body_rate);
-                let residual = Twist::from_outputs(&estimator.predict(&there));
+                let residual = Twist::from_outputs(estimator.predict(&there));
                 *force += (residual.force - *force) * DAMPING;
                 if moment == 1 {
                     rotation = residual.rotation;

@@ -1,11 +1,11 @@
 //! What a multirotor's features take.
 
 use anyhow::Result;
+use arrayvec::ArrayVec;
 use nalgebra::Vector3;
 
 use super::body::UP;
 use crate::config::FeatureChoice;
-use crate::signal::States;
 use crate::spec::InputSpec;
 use crate::vehicle::chosen;
 
@@ -41,14 +41,15 @@ impl Inputs {
         Ok((Self { used, battery: 0.0 }, specs))
     }
 
+    #[inline]
     pub fn at(
         &self,
         position: Vector3<f64>,
         velocity: Vector3<f64>,
         thrust: Vector3<f64>,
         body_rate: Vector3<f64>,
-    ) -> States {
-        let mut inputs = States::new();
+    ) -> ArrayVec<f64, 13> {
+        let mut inputs = ArrayVec::new();
         for (vector, used) in [velocity, thrust - UP, position, body_rate].iter().zip(self.used) {
             if used {
                 inputs.extend([vector.x, vector.y, vector.z]);

@@ -36,12 +36,14 @@ impl Observer {
     pub fn advance(&mut self, now: Instant, nominal: &Nominal, seen: &mut Observation) {
         let (before, body) = (self.body, &mut self.body);
         let modelled = nominal.run(body, now.t - now.dt, now.dt, &self.residual);
-        seen.inputs = self.inputs.at(
+        let inputs = self.inputs.at(
             before.position.lerp(&body.position, 0.5),
             before.velocity.lerp(&body.velocity, 0.5),
             modelled.force + UP,
             before.body_rate.lerp(&body.body_rate, 0.5),
         );
+        seen.inputs.clear();
+        seen.inputs.extend(inputs.iter().copied());
         seen.measured = Twist { force: body.velocity, rotation: body.body_rate }.outputs();
         (seen.modelled, seen.error, seen.estimate) =
             (modelled.outputs(), self.error.outputs(), self.residual.outputs());
@@ -55,7 +57,7 @@ impl Observer {
         match self.fusion.filter(|_| seen.dt > 0.0) {
             None => self.adopt(state),
             Some(fusion) => {
-                let (body, rates) = (&mut self.body, Twist::from_outputs(&estimator.filtered(&seen.measured)));
+                let (body, rates) = (&mut self.body, Twist::from_outputs(estimator.filtered(&seen.measured)));
                 let share = blend(fusion, seen.dt);
                 body.position +=
                     (state.position - body.position) * share + (rates.force - body.velocity) * (seen.dt / 2.0);
@@ -67,8 +69,8 @@ impl Observer {
             }
         }
         let body = &self.body;
-        seen.estimate =
-            estimator.predict(&self.inputs.at(body.position, body.velocity, body.axis() * body.thrust, body.body_rate));
+        let inputs = self.inputs.at(body.position, body.velocity, body.axis() * body.thrust, body.body_rate);
+        seen.estimate.clone_from(estimator.predict(&inputs));
         self.residual = Twist::from_outputs(&seen.estimate);
     }
 }

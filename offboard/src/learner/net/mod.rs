@@ -6,7 +6,9 @@ mod noise;
 mod ops;
 mod posterior;
 
-use candle_core::{Device, Result, Tensor, Var, bail};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use candle_core::{Device, Result, Tensor, Var};
 use dmrac_control::network::Layer;
 use dmrac_control::vectorised;
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -28,8 +30,14 @@ pub struct Optimiser {
 
 pub struct Net {
     state: Optimiser,
-    /// For each layer, the weights of this step and the noise that drew them.
-    drawn: Vec<(Var, Vec<f32>)>,
+    drawn: Vec<Drawn>,
+}
+
+/// One layer's weights in this step, the noise that drew them, and the loss's gradient for them.
+struct Drawn {
+    weights: Var,
+    noise: Vec<f32>,
+    gradient: Arc<Mutex<Vec<f32>>>,
 }
 
 fn normal(count: usize, random: &mut Xoshiro256PlusPlus) -> Vec<f32> {
@@ -52,7 +60,11 @@ impl Net {
         let layers: Vec<Posterior> = means.into_iter().map(|layer| Posterior::around(layer, bayesian)).collect();
         let room = |layer: &Posterior| {
             let weights = Var::from_slice(&layer.means.values, (layer.inputs + 1, layer.outputs), &Device::Cpu)?;
-            Ok((weights, layer.roots.values.clone()))
+            Ok(Drawn {
+                weights,
+                noise: layer.roots.values.clone(),
+                gradient: Mutex::new(layer.means.values.clone()).into(),
+            })
         };
         Ok(Self { drawn: layers.iter().map(room).collect::<Result<_>>()?, state: Optimiser { steps: 0, layers } })
     }
@@ -100,14 +112,14 @@ impl Net {
         random: &mut Xoshiro256PlusPlus,
     ) -> Result<()> {
         let mut x = x.clone();
-        for (layer, (weights, noise)) in self.state.layers.iter().zip(&mut self.drawn) {
+        for (layer, Drawn { weights, noise, gradient }) in self.state.layers.iter().zip(&mut self.drawn) {
             update_values(weights, |weights| {
                 vectorised!({
                     noise::fill(noise, random);
                     layer.draw(noise, weights);
                 })
             })?;
-            x = x.apply_op2(weights, DenseTanh)?;
+            x = x.apply_op2(weights, DenseTanh(gradient.clone()))?;
         }
         let slope = with_values(&x, |features| Ok(slope(features)))?;
         let mut tame = true;
@@ -117,16 +129,13 @@ impl Net {
         if !tame {
             return Ok(());
         }
-        let gradients = x.apply_op1(Loss(Tensor::from_vec(slope, x.shape(), &Device::Cpu)?))?.backward()?;
+        x.apply_op1(Loss(Tensor::from_vec(slope, x.shape(), &Device::Cpu)?))?.backward()?;
 
         self.state.steps = self.state.steps.saturating_add(1);
         let rate = learning_rate * warm_up(self.state.steps);
-        for (index, (layer, (weights, noise))) in self.state.layers.iter_mut().zip(&self.drawn).enumerate() {
-            let Some(gradient) = gradients.get(weights) else { bail!("a layer has no gradient") };
-            with_values(gradient, |gradient| {
-                vectorised!(layer.update(gradient, noise, index == 0, objective, rate));
-                Ok(())
-            })?;
+        for (index, (layer, drawn)) in self.state.layers.iter_mut().zip(&self.drawn).enumerate() {
+            let gradient = drawn.gradient.lock().unwrap_or_else(PoisonError::into_inner);
+            vectorised!(layer.update(&gradient, &drawn.noise, index == 0, objective, rate));
         }
         Ok(())
     }

@@ -15,38 +15,43 @@ fn hash(x: u32) -> u32 {
     x ^ (x >> 16)
 }
 
-/// From 1 up to 2, by the lowest 23 bits.
+/// `c₀ + x·(c₁ + x·(…))`, from the last coefficient to the first.
 #[inline(always)]
-fn mantissa(bits: u32) -> f32 {
-    f32::from_bits(bits & 0x7f_ffff | 0x3f80_0000)
+fn series<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[0];
+    for coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, *coefficient);
+    }
+    sum
 }
 
+/// Half of the bits give the radius, which reaches 4.8, and the rest the angle.
 #[inline(always)]
-fn pair(radial: u32, angular: u32) -> (f32, f32) {
+fn pair(bits: u32) -> (f32, f32) {
     // ln u = e·ln 2 + 2·atanh((m - 1) / (m + 1)), where u = m·2^e.
-    let uniform = (2.0 - mantissa(radial)).to_bits();
-    let (exponent, m) = (((uniform >> 23) as i32 - 127) as f32, mantissa(uniform));
+    let uniform = ((bits & 0xffff) as i32 as f32 + 0.5).to_bits();
+    let (exponent, m) = (((uniform >> 23) as i32 - 127 - 16) as f32, f32::from_bits(uniform & 0x7f_ffff | 0x3f80_0000));
     let s = (m - 1.0) / (m + 1.0);
-    let q = s * s;
-    let atanh = s * (1.0 + q * (1.0 / 3.0 + q * (1.0 / 5.0 + q * (1.0 / 7.0))));
-    let radius = (-2.0 * LN_2 * exponent - 4.0 * atanh).sqrt();
+    let radius = exponent.mul_add(-2.0 * LN_2, s * series(s * s, [-4.0 / 5.0, -4.0 / 3.0, -4.0])).sqrt();
 
-    // The right half of the circle by Taylor's series, and a spare bit for the side.
-    let angle = PI * (mantissa(angular) - 1.5);
-    let q = angle * angle;
-    let sine = angle * (1.0 - q * (1.0 / 6.0 - q * (1.0 / 120.0 - q * (1.0 / 5040.0))));
-    let cosine = 1.0 - q * (0.5 - q * (1.0 / 24.0 - q * (1.0 / 720.0 - q * (1.0 / 40320.0))));
-    (radius * sine, f32::from_bits((radius * cosine).to_bits() ^ angular & 0x8000_0000))
+    // The right half of the circle by Taylor's series, and the top bit for the side.
+    let angle = (((bits >> 16) & 0x7fff) as i32 as f32).mul_add(PI / 32768.0, PI / 65536.0 - PI / 2.0);
+    let sine = angle * series(angle * angle, [-1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]);
+    let cosine = series(angle * angle, [-1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0]);
+    (radius * sine, f32::from_bits((radius * cosine).to_bits() ^ bits & 0x8000_0000))
 }
 
 #[inline(always)]
 pub fn fill(noise: &mut [f32], random: &mut impl Rng) {
-    let (radial, angular) = (random.next_u32(), random.next_u32());
-    let (first, second) = noise.split_at_mut(noise.len() / 2);
-    for (index, (first, second)) in first.iter_mut().zip(&mut *second).enumerate() {
-        (*first, *second) = pair(hash(radial.wrapping_add(index as u32)), hash(angular.wrapping_add(index as u32)));
+    let (start, (first, second)) = (random.next_u32(), noise.split_at_mut(noise.len() / 2));
+    // In two short loops the processor overlaps more of them than in one long one.
+    for (index, bits) in first.iter_mut().enumerate() {
+        *bits = f32::from_bits(hash(start.wrapping_add(index as u32)));
     }
-    second[first.len()..].fill(pair(random.next_u32(), random.next_u32()).0);
+    for (first, second) in first.iter_mut().zip(&mut *second) {
+        (*first, *second) = pair(first.to_bits());
+    }
+    second[first.len()..].fill(pair(random.next_u32()).0);
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Fused candle operations. Each replaces a dozen small ones, whose overhead would outweigh their arithmetic.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use candle_core::{CpuStorage, CustomOp1, CustomOp2, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, bail};
 use dmrac_control::network::tanh_in_place;
 use dmrac_control::vectorised;
@@ -23,7 +25,9 @@ fn like(tensor: &Tensor, values: Vec<f32>) -> Result<Option<Tensor>> {
 }
 
 /// `tanh(x·W + b)`, where the second argument is the rows of `W` and then `b`.
-pub struct DenseTanh;
+///
+/// Going back, it leaves the gradient for those in its own field. candle would zero and add as many numbers again.
+pub struct DenseTanh(pub Arc<Mutex<Vec<f32>>>);
 
 impl CustomOp2 for DenseTanh {
     fn name(&self) -> &'static str {
@@ -55,7 +59,10 @@ impl CustomOp2 for DenseTanh {
         y_gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
         let (inputs, outputs) = (x.dim(1)?, y.dim(1)?);
-        let (mut inner, mut bias_gradient) = (vec![0.0; y.elem_count()], vec![0.0; outputs]);
+        let (mut inner, mut layer_gradient) =
+            (vec![0.0; y.elem_count()], self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (weights_gradient, bias_gradient) = layer_gradient.split_at_mut(inputs * outputs);
+        bias_gradient.fill(0.0);
         with_values(y, |y| {
             with_values(y_gradient, |outer| {
                 vectorised!({
@@ -70,15 +77,17 @@ impl CustomOp2 for DenseTanh {
             })
         })?;
         let inner = View::columns(&inner, outputs);
-        let mut layer_gradient = with_values(x, |x| Ok(inner.product(View::columns(x, inputs).transposed())))?;
-        layer_gradient.extend(bias_gradient);
+        with_values(x, |x| {
+            inner.multiply(View::columns(x, inputs).transposed(), weights_gradient);
+            Ok(())
+        })?;
         if !x.track_op() {
-            return Ok((None, like(layer, layer_gradient)?));
+            return Ok((None, None));
         }
         let x_gradient = with_values(layer, |layer| {
             Ok(View::columns(&layer[..inputs * outputs], outputs).transposed().product(inner))
         })?;
-        Ok((like(x, x_gradient)?, like(layer, layer_gradient)?))
+        Ok((like(x, x_gradient)?, None))
     }
 }
 

@@ -39,9 +39,9 @@ pub fn warm_up(steps: i32) -> f32 {
 
 #[inline(always)]
 fn adam(value: f32, gradient: f32, momentum: &mut f32, energy: &mut f32, rate: f32) -> f32 {
-    *momentum += (1.0 - MOMENTUM) * (gradient - *momentum);
-    *energy += (1.0 - SMOOTHING) * (gradient * gradient + 1e-16 - *energy);
-    value - rate * *momentum / energy.sqrt()
+    *momentum = (gradient - *momentum).mul_add(1.0 - MOMENTUM, *momentum);
+    *energy = gradient.mul_add(gradient, 1e-16).mul_add(1.0 - SMOOTHING, SMOOTHING * *energy);
+    (*momentum / energy.sqrt()).mul_add(-rate, value)
 }
 
 impl Parameters {
@@ -126,7 +126,8 @@ impl Posterior {
             for ((root, (momentum, energy)), (gradient, noise)) in self.roots.part(part).zip(gradient.iter().zip(noise))
             {
                 let slope = 2.0 * (*root * (noise * gradient + penalty * precision * *root * *root) - penalty / *root);
-                *root = adam(*root, slope, momentum, energy, rate).max(LEAST_ROOT);
+                let moved = adam(*root, slope, momentum, energy, rate);
+                *root = if moved > LEAST_ROOT { moved } else { LEAST_ROOT };
             }
         }
     }
