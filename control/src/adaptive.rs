@@ -125,10 +125,11 @@ impl Adaptive {
         self.layers[0].1.variance(&self.phi)
     }
 
+    /// Gives as many channels as `residual` has room for.
     pub fn predict(&mut self, inputs: &[f64], residual: &mut [f64]) {
         self.phi(inputs);
         for (outputs, layer) in &self.layers {
-            layer.predict(&self.phi, &mut residual[outputs.clone()]);
+            residual.get_mut(outputs.clone()).into_iter().for_each(|residual| layer.predict(&self.phi, residual));
         }
     }
 

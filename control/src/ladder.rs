@@ -28,9 +28,7 @@ pub(crate) struct Estimator {
     learned: f64,
     /// For each channel, with the model and without.
     misses: ArrayVec<[f64; 2], MAX_OUTPUTS>,
-    /// The last estimate, and the last answer of either kind.
     last: Outputs,
-    answer: Outputs,
 }
 
 impl Estimator {
@@ -45,7 +43,6 @@ impl Estimator {
             learned: 0.0,
             misses,
             last: zeros(outputs),
-            answer: zeros(outputs),
         }
     }
 
@@ -90,25 +87,33 @@ impl Estimator {
 
     /// Always finite.
     pub fn predict(&mut self, inputs: &[f64]) -> &Outputs {
-        self.ask(|adaptive, out| adaptive.predict(inputs, out), &[0.0; MAX_OUTPUTS]);
-        self.last.copy_from_slice(&self.answer);
-        &self.answer
+        let mut estimate = [0.0; MAX_OUTPUTS];
+        let estimate = &mut estimate[..self.last.len()];
+        self.foresee(inputs, estimate);
+        self.last.copy_from_slice(estimate);
+        &self.last
     }
 
-    pub fn filtered(&mut self, measured: &[f64]) -> &Outputs {
-        self.ask(|adaptive, out| adaptive.filtered(measured, out), measured);
-        &self.answer
+    /// The same for a state that is yet to come, and for as many channels as `residual` has room for.
+    pub fn foresee(&mut self, inputs: &[f64], residual: &mut [f64]) {
+        self.ask(residual, |adaptive, out| adaptive.predict(inputs, out), &[0.0; MAX_OUTPUTS]);
     }
 
-    /// Leaves in `answer` that of the highest rung that gives a finite one.
-    fn ask(&mut self, question: impl Fn(&mut Adaptive, &mut [f64]), baseline: &[f64]) {
+    pub fn filtered(&mut self, measured: &Outputs) -> Outputs {
+        let mut rates = measured.clone();
+        self.ask(&mut rates, |adaptive, out| adaptive.filtered(measured, out), measured);
+        rates
+    }
+
+    /// Gives the answer of the highest rung that has a finite one.
+    fn ask(&mut self, answer: &mut [f64], question: impl Fn(&mut Adaptive, &mut [f64]), baseline: &[f64]) {
         loop {
             match (self.rung, &mut self.models.plain) {
-                (Rung::Full, _) => self.models.mix(&mut self.answer, &question),
-                (Rung::FeatureFree, Some(plain)) => question(plain, &mut self.answer),
-                _ => return self.answer.copy_from_slice(&baseline[..self.last.len()]),
+                (Rung::Full, _) => self.models.mix(answer, &question),
+                (Rung::FeatureFree, Some(plain)) => question(plain, answer),
+                _ => return answer.copy_from_slice(&baseline[..answer.len()]),
             }
-            if self.answer.iter().all(|value| value.is_finite()) {
+            if answer.iter().all(|value| value.is_finite()) {
                 return;
             }
             self.demote(Cause::NonFinite);

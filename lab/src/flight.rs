@@ -9,7 +9,7 @@ use dmrac_control::label::Sample;
 use dmrac_offboard::Learner;
 use dmrac_offboard::learner::Source;
 use dmrac_onboard::log::{Haste, Journal, Recorder};
-use dmrac_onboard::{Cockpit, Event, Steward, crew};
+use dmrac_onboard::{Cockpit, Event, Steward, crew_with_backlog};
 use dmrac_proto::{model_file, v1};
 use dmrac_settings::files;
 use dmrac_sim_bridge::Simulation;
@@ -118,7 +118,7 @@ impl<'a> Sortie<'a> {
         let (mut fleets, mut members) = (BTreeMap::<String, Fleet>::new(), Vec::new());
         for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
             let (simulation, controller) = (simulation?, &vehicle.controller);
-            let (pilot, steward) = crew(&controller.control, controller.model.clone())?;
+            let (pilot, steward) = crew_with_backlog(&controller.control, controller.model.clone(), 1)?;
             let (fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
             if let Some(joined) = fleets.get(&fleet).filter(|_| steward.is_training()) {
                 spec.check_joins(&joined.spec)

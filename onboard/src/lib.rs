@@ -24,7 +24,7 @@ pub mod waypoints;
 
 pub use cockpit::{Cockpit, Intercom};
 pub use configuration::Configuration;
-pub use pilot::{Pilot, Record, crew};
+pub use pilot::{Pilot, Record, crew, crew_with_backlog};
 pub use settings::Settings;
 pub use steward::{Event, Steward};
 pub use uplink::Uplink;

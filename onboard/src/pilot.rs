@@ -36,8 +36,13 @@ pub struct Pilot {
 
 /// The two halves of one flight, which starts with `model` if there is one.
 pub fn crew(config: &Config, model: Option<Model>) -> Result<(Pilot, Steward)> {
+    crew_with_backlog(config, model, BACKLOG)
+}
+
+/// For a steward that is polled after every tick, a backlog of one is enough, and stays in the processor's cache.
+pub fn crew_with_backlog(config: &Config, model: Option<Model>, backlog: usize) -> Result<(Pilot, Steward)> {
     let (controller, blueprint) = Controller::new(config, model.as_ref())?;
-    let (records, recorded) = RingBuffer::new(BACKLOG);
+    let (records, recorded) = RingBuffer::new(backlog);
     let (to_pilot, fitted) = RingBuffer::new(1);
     let (retired, from_pilot) = RingBuffer::new(1);
     let pilot = Pilot { controller, records, lost: 0, swapped: false, fitted, retired };

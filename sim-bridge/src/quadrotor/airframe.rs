@@ -118,7 +118,7 @@ impl Rotors {
         efficiency: Vector4<f64>,
     ) -> Wrench {
         let Airframe { rotor_drag: [in_plane, axial], rotor_height: height, translational_lift, .. } = self.airframe;
-        let mut wrench = Wrench::default();
+        let mut parts = [[0.0; 4]; 6];
         for rotor in 0..4 {
             let (hub, speed) = (Vector3::new(self.x[rotor], self.y[rotor], height), speeds[rotor]);
             let air = Vector3::new(air[0][rotor], air[1][rotor], air[2][rotor]) + rate.cross(&hub);
@@ -126,9 +126,12 @@ impl Rotors {
                 self.airframe.thrust_coefficient * speed * speed + translational_lift * (air.x * air.x + air.y * air.y);
             let force =
                 Vector3::new(-in_plane * speed * air.x, -in_plane * speed * air.y, lift - axial * speed * air.z);
-            wrench.add_at(hub, force * efficiency[rotor]);
-            wrench.torque.z += self.yaw[rotor] * self.airframe.torque_coefficient * speed * speed * efficiency[rotor];
+            let (torque, yaw) = (hub.cross(&force), self.yaw[rotor] * self.airframe.torque_coefficient * speed * speed);
+            for (part, value) in parts.iter_mut().zip([force.x, force.y, force.z, torque.x, torque.y, torque.z + yaw]) {
+                part[rotor] = value * efficiency[rotor];
+            }
         }
-        wrench
+        let sum = |part: usize| (parts[part][0] + parts[part][2]) + (parts[part][1] + parts[part][3]);
+        Wrench { force: Vector3::new(sum(0), sum(1), sum(2)), torque: Vector3::new(sum(3), sum(4), sum(5)) }
     }
 }

@@ -8,7 +8,7 @@ use dmrac_control::delay::{Lag, steps};
 use dmrac_control::signal::{MultirotorInput, Outputs, Reference, Steering};
 use dmrac_control::trajectory::Trajectory;
 use dmrac_control::vehicle::multirotor::{self, Departure, Mode};
-use dmrac_control::{Command, GRAVITY, Input, check};
+use dmrac_control::{Command, GRAVITY, Input, check, vectorised};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3, Vector4};
 
 pub(crate) use self::airframe::Airframe;
@@ -109,6 +109,7 @@ impl Quadrotor {
     }
 
     /// The torque that the autopilot asks of the motors.
+    #[inline(always)]
     fn autopilot(&self, steering: &[f64]) -> Vector3<f64> {
         let vector = Vector3::from_column_slice(&steering[..3]);
         let body_rate = match self.mode {
@@ -119,7 +120,7 @@ impl Quadrotor {
                 (self.state.q_world_body.inverse() * wanted).scaled_axis() / self.airframe.attitude_lag
             }
         };
-        self.airframe.inertia.component_mul(&(body_rate - self.state.body_rate)) / self.airframe.rate_lag
+        self.airframe.inertia.component_mul(&(body_rate - self.state.body_rate)) * self.airframe.rate_lag.recip()
     }
 
     /// The thrust of sound rotors at their present speeds, in still air and on a full battery.
@@ -161,7 +162,8 @@ impl Quadrotor {
             mass += payload.mass;
         }
         let gyroscopic = inertia.component_mul(&state.body_rate).cross(&state.body_rate);
-        (frame * wrench.force / mass - Vector3::z() * GRAVITY, (wrench.torque + gyroscopic).component_div(&inertia))
+        let angular = (wrench.torque + gyroscopic).component_mul(&inertia.map(f64::recip));
+        (frame * wrench.force * mass.recip() - Vector3::z() * GRAVITY, angular)
     }
 
     fn touch_ground(&mut self) {
@@ -217,13 +219,13 @@ impl Plant for Quadrotor {
         // The midpoint rule, with each motor at its mean speed over the step.
         let (count, dt) = steps(dt, STEP);
         let lag = Lag::new(self.airframe.motor_lag, dt);
-        for _ in 0..count {
+        vectorised!(for _ in 0..count {
             let wanted = self.rotors.mix(command[0], self.autopilot(&command[1..]));
             let speeds = Vector4::from_fn(|rotor, _| lag.follow(&mut self.speeds[rotor], wanted[rotor]));
             let middle = self.state.moved(&self.state, self.accelerations(&self.state, speeds), dt / 2.0);
             self.state = self.state.moved(&middle, self.accelerations(&middle, speeds), dt);
             self.touch_ground();
-        }
+        });
     }
 
     fn error(&self, t: f64) -> f64 {

@@ -258,7 +258,7 @@ impl Vehicle for Linear {
         self.pace.update(now.dt);
         self.observe(now, x, seen);
         estimator.update(seen);
-        self.correct(x, estimator.filtered(&seen.measured), now.dt);
+        self.correct(x, &estimator.filtered(&seen.measured), now.dt);
         seen.estimate.clone_from(estimator.predict(self.now.x.as_slice()));
         r.iter().for_each(|r| self.command.supply(now.t, r));
 

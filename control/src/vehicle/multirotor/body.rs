@@ -75,6 +75,17 @@ pub(super) fn small_turn(angle: Vector3<f64>) -> UnitQuaternion<f64> {
     if square < 1e-3 { UnitQuaternion::new_unchecked(turn) } else { UnitQuaternion::from_scaled_axis(angle) }
 }
 
+/// The vector of an angle, from that of its sine and from its cosine. Most are small, and a series is enough.
+#[inline]
+pub(super) fn angle_of(sine: Vector3<f64>, cosine: f64) -> Vector3<f64> {
+    let square = sine.norm_squared();
+    if square < 0.01 && cosine > 0.0 {
+        sine * (1.0 + square * (1.0 / 6.0 + square * (3.0 / 40.0)))
+    } else {
+        sine * (square.sqrt().atan2(cosine) / square.sqrt())
+    }
+}
+
 impl Autopilot {
     /// The torque over inertia that the motors are asked for, under the `steering` numbers of a command.
     #[inline(always)]

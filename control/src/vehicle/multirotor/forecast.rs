@@ -67,7 +67,7 @@ impl LookAhead {
         let spacing = (lead - offset).max(MIN_SPACING);
         let off_path = body.position - setpoint.later(0, offset);
         let off_speed = body.velocity - setpoint.later(1, offset);
-        let mut rotation = Vector3::zeros();
+        let mut residual = [0.0; 6];
         for (moment, force) in self.forces.iter_mut().enumerate() {
             let ahead = moment as f64 * spacing;
             let position = setpoint.later(0, offset + ahead) + off_path + off_speed * ahead;
@@ -75,13 +75,14 @@ impl LookAhead {
             let acceleration = setpoint.later(2, offset + ahead);
             let body_rate = body.body_rate;
             *force += self.slope * dt;
-            for _ in 0..STEPS {
-                let there = inputs.at(position, velocity, acceleration + UP - *force, body_rate);
-                let residual = Twist::from_outputs(estimator.predict(&there));
-                *force += (residual.force - *force) * DAMPING;
-                if moment == 1 {
-                    rotation = residual.rotation;
-                }
+            for step in 1..=STEPS {
+                // Only the middle moment's rotation is used.
+                let (there, whole) = (
+                    inputs.at(position, velocity, acceleration + UP - *force, body_rate),
+                    moment == 1 && step == STEPS,
+                );
+                estimator.foresee(&there, &mut residual[..if whole { 6 } else { 3 }]);
+                *force += (Twist::from_outputs(&residual).force - *force) * DAMPING;
             }
         }
         // A model with a wrong gain on the thrust has a fixed point far from anything measured.
@@ -91,6 +92,9 @@ impl LookAhead {
         let [first, second, third] = self.forces;
         self.slope = ((third - first) / (2.0 * spacing)).cap_magnitude(MAX_SLOPE);
         let curvature = ((third - second * 2.0 + first) / (spacing * spacing)).cap_magnitude(MAX_CURVATURE);
-        Forecast { force: [first, self.slope - curvature * spacing, curvature], rotation }
+        Forecast {
+            force: [first, self.slope - curvature * spacing, curvature],
+            rotation: Twist::from_outputs(&residual).rotation,
+        }
     }
 }

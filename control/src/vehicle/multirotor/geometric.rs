@@ -7,7 +7,7 @@
 use nalgebra::{UnitQuaternion, Vector3};
 
 use super::airframe::Airframe;
-use super::body::UP;
+use super::body::{UP, angle_of};
 use super::forecast::{Forecast, Outlook};
 use super::tuning::Tuning;
 use crate::GRAVITY;
@@ -38,8 +38,8 @@ pub(super) struct Demand {
 /// The rotation vector that takes the unit vector `from` to `to`.
 pub(super) fn turn_between(from: Vector3<f64>, to: Vector3<f64>) -> Vector3<f64> {
     let axis = from.cross(&to);
-    let (sine, cosine) = (axis.norm(), from.dot(&to));
-    if sine > 1e-9 { axis * (sine.atan2(cosine) / sine) } else { Vector3::x() * cosine.min(0.0) }
+    let cosine = from.dot(&to);
+    if cosine < 0.0 && axis.norm_squared() < 1e-18 { Vector3::x() * cosine } else { angle_of(axis, cosine) }
 }
 
 /// The angle about the body's own z axis that would point its nose towards `yaw`.

@@ -28,13 +28,16 @@ pub(super) struct Setpoint {
 
 impl Setpoint {
     /// The derivative of this `order`, `seconds` later, by Taylor's series.
+    #[inline(always)]
     pub(super) fn later(&self, order: usize, seconds: f64) -> Vector3<f64> {
         let rest = (order..4).rev();
-        rest.fold(self.motion[4], |sum, n| self.motion[n] + sum * (seconds / (n - order + 1) as f64))
+        rest.fold(self.motion[4], |sum, n| {
+            self.motion[n] + sum * (seconds * [1.0, 1.0 / 2.0, 1.0 / 3.0, 1.0 / 4.0][n - order])
+        })
     }
 
     fn shifted(&self, seconds: f64) -> [Vector3<f64>; 5] {
-        std::array::from_fn(|order| self.later(order, seconds))
+        if seconds == 0.0 { self.motion } else { std::array::from_fn(|order| self.later(order, seconds)) }
     }
 }
 
@@ -170,7 +173,7 @@ impl Course {
             let motion = [body.position, velocity, Vector3::zeros(), Vector3::zeros(), Vector3::zeros()];
             (self.flown, self.at) = (Setpoint { motion, yaw: body.heading(), yaw_rate: 0.0 }, t);
         }
-        let old = self.flown.shifted(t - self.at);
+        let old = self.flown.shifted(if begins { t - self.at } else { 0.0 });
         if begins {
             (self.phase, self.since, self.gap) = (phase, t, Gap::default());
             self.leg = self.begin(supervisor, reference.is_some(), old, trajectory);

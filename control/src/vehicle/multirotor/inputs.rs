@@ -49,13 +49,14 @@ impl Inputs {
         thrust: Vector3<f64>,
         body_rate: Vector3<f64>,
     ) -> ArrayVec<f64, 13> {
-        let mut inputs = ArrayVec::new();
+        let (mut values, mut count) = ([0.0; 13], 0);
         for (vector, used) in [velocity, thrust - UP, position, body_rate].iter().zip(self.used) {
-            if used {
-                inputs.extend([vector.x, vector.y, vector.z]);
-            }
+            values[count..count + 3].copy_from_slice(vector.as_slice());
+            count += if used { 3 } else { 0 };
         }
-        inputs.extend(self.used[4].then_some(self.battery));
+        values[count] = self.battery;
+        let mut inputs = ArrayVec::from(values);
+        inputs.truncate(count + usize::from(self.used[4]));
         inputs
     }
 }

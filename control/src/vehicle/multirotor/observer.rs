@@ -2,7 +2,7 @@
 
 use nalgebra::UnitQuaternion;
 
-use super::body::{Body, Nominal, Twist, UP, small_turn};
+use super::body::{Body, Nominal, Twist, UP, angle_of, small_turn};
 use super::inputs::Inputs;
 use crate::blend;
 use crate::clock::Instant;
@@ -57,12 +57,12 @@ impl Observer {
         match self.fusion.filter(|_| seen.dt > 0.0) {
             None => self.adopt(state),
             Some(fusion) => {
-                let (body, rates) = (&mut self.body, Twist::from_outputs(estimator.filtered(&seen.measured)));
+                let (body, rates) = (&mut self.body, Twist::from_outputs(&estimator.filtered(&seen.measured)));
                 let share = blend(fusion, seen.dt);
                 body.position +=
                     (state.position - body.position) * share + (rates.force - body.velocity) * (seen.dt / 2.0);
-                let miss =
-                    (body.q_world_body.inverse() * UnitQuaternion::new_normalize(state.q_world_body)).scaled_axis();
+                let off = body.q_world_body.inverse() * UnitQuaternion::new_normalize(state.q_world_body);
+                let miss = angle_of(off.imag() * off.w.signum(), off.w.abs()) * 2.0;
                 body.q_world_body *= small_turn(miss * share + (rates.rotation - body.body_rate) * (seen.dt / 2.0));
                 body.q_world_body.renormalize_fast();
                 (body.velocity, body.body_rate) = (rates.force, rates.rotation);

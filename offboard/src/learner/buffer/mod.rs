@@ -138,11 +138,15 @@ impl Buffer {
         };
         let segment = &mut self.segments.entry(stream.segment).or_insert_with(new).points;
         let least = self.settings.independence * phi.norm();
-        if segment
-            .iter()
-            .rev()
-            .any(|point| point.phi.iter().zip(&phi).map(|(a, b)| (a - b).powi(2)).sum::<f64>() < least)
-        {
+        // Most points are far already in their first terms.
+        let near = |point: &Point| {
+            let mut sum = 0.0;
+            point.phi.as_slice().iter().zip(phi.as_slice()).all(|(a, b)| {
+                sum += (a - b).powi(2);
+                sum < least
+            })
+        };
+        if segment.iter().rev().any(near) {
             return false;
         }
         self.gram.ger(1.0, &phi, &phi, 1.0);
