@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use dmrac_control::signal::{Observation, Outputs, States};
-use dmrac_control::supervisor::{Order, Status};
+use dmrac_control::supervisor::{Order, Phase, Status};
 use dmrac_control::{Command, Dropped, Input};
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -131,13 +131,20 @@ impl Cockpit {
 
     /// Like [`Pilot::tick`], it never allocates, frees, locks or waits.
     pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Command, Dropped> {
+        self.answer(stamp, input, |_, _| {})
+    }
+
+    /// A tick that gives its command and phase to `send` before it records them.
+    fn answer(&mut self, stamp: f64, input: &Input, send: impl FnOnce(&Command, Phase)) -> Result<Command, Dropped> {
         let began = self.frames.is_some().then(Instant::now);
         let command = self.command(stamp, input)?;
+        let took = began.map(|began| began.elapsed());
+        send(&command, self.pilot.controller.status().phase);
         let cues = std::mem::take(&mut self.cues);
-        if let Some((frames, began)) = self.frames.as_mut().zip(began) {
+        if let Some((frames, took)) = self.frames.as_mut().zip(took) {
             let controller = &mut self.pilot.controller;
             let frame = Frame {
-                nanoseconds: began.elapsed().as_nanos().try_into().unwrap_or(u32::MAX),
+                nanoseconds: took.as_nanos().try_into().unwrap_or(u32::MAX),
                 number: self.ticks,
                 stamp,
                 input: input.clone(),
@@ -188,10 +195,12 @@ impl Cockpit {
                 Received::Nothing => continue,
                 Received::Refusal(reason) => return Ending::Refused(reason),
                 Received::Dropped(cause) => Err(cause),
-                Received::State(stamp, input) => self.tick(stamp, &input).map(|command| (stamp, command)),
+                Received::State(stamp, input) => {
+                    self.answer(stamp, &input, |command, phase| link.send(stamp, command, phase))
+                }
             };
             match result {
-                Ok((stamp, command)) => link.send(stamp, &command, self.pilot.controller.status().phase),
+                Ok(_) => {}
                 Err(Dropped::Repeated | Dropped::OutOfOrder) if link.restarts() => return Ending::Restarted,
                 Err(cause) => drop(counters.dropped[cause as usize].fetch_add(1, Ordering::Relaxed)),
             }

@@ -38,8 +38,8 @@ fn newcomers_error(model: Option<Model>, seed: u64) -> f64 {
 #[test]
 fn a_newcomer_to_a_fleet_has_half_the_error_of_one_that_starts_alone() {
     let error = |others: usize| {
-        let mut fleet = fleet(others, 90.0);
-        fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 91.0, ..newcomer(&[]).vehicles.remove(0) });
+        let mut fleet = fleet(others, 60.0);
+        fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 61.0, ..newcomer(&[]).vehicles.remove(0) });
         geometric_mean(SEEDS.map(|seed| fly(&fleet, seed, false).unwrap()[others].outcome.score.rms_error))
     };
     let (joined, alone) = (error(8), error(0));

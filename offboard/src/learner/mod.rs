@@ -76,6 +76,7 @@ pub struct Round {
 impl Learner {
     /// `settings` and `spec` have been checked. `published` is the fleet's last model, if it has one.
     pub fn new(spec: &Spec, settings: &Settings, published: Option<Model>) -> Result<Self> {
+        let settings = &settings.for_labels(spec.labels);
         let design = Design::new(spec, if spec.labels == Labels::Measured { settings.correlation } else { 0.0 });
         let mut learner = Self {
             spec: spec.clone(),

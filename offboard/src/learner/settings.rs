@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use dmrac_control::check;
 use dmrac_control::model::{MAX_FEATURES, MAX_PARAMETERS};
 use dmrac_control::signal::MAX_STATES;
+use dmrac_control::spec::Labels;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -78,6 +79,16 @@ impl Settings {
         check::within("weight_prior", self.weight_prior, 1e-3, 1e3)?;
         check::within("temperature", self.temperature, 0.0, 100.0)?;
         check::within("correlation", self.correlation, 0.0, 0.99)
+    }
+
+    /// Estimated labels have little noise and one head for all, so they earn more steps and that head is held less.
+    pub(super) fn for_labels(&self, labels: Labels) -> Self {
+        match labels {
+            Labels::Measured => self.clone(),
+            Labels::Estimated => {
+                Self { steps_per_sample: 2.0 * self.steps_per_sample, ridge: 0.2 * self.ridge, ..self.clone() }
+            }
+        }
     }
 
     pub fn features(&self) -> usize {

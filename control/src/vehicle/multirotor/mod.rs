@@ -44,6 +44,8 @@ use crate::{Command, Config, Dropped, GRAVITY, Input, Law, check};
 /// The typical sizes of the residual: m/s² and rad/s².
 const FORCE_SCALE: f64 = 3.0;
 const ROTATION_SCALE: f64 = 10.0;
+/// For this many seconds the estimate is still finding the air. Its jumps would slow the loops for ten times as long.
+const FIRST_GUESSES: f64 = 0.4;
 
 struct Multirotor {
     airframe: Airframe,
@@ -170,7 +172,7 @@ impl Multirotor {
             self.pilotage.watch.excuse();
         }
         let command = self.actuate(&outlook, &demand);
-        if self.anticipates {
+        if self.anticipates && now.t >= FIRST_GUESSES {
             self.govern(&body, &command.values(), now.dt, !estimator.adapt);
         }
         command

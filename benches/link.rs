@@ -1,0 +1,112 @@
+//! Times the round trip from a state to its command through the daemon, beside a bare echo of the same bytes.
+//!
+//! `cargo bench --bench link`
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::net::UdpSocket;
+use std::time::{Duration, Instant};
+
+use dmrac_control::Input;
+use dmrac_lab::Scenario;
+use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader, dialect::MavMessage};
+use dmrac_proto::plant;
+use support::binary::Daemon;
+use support::talker::FLIGHT;
+
+const TRIPS: usize = 3000;
+
+fn socket_to(address: &str) -> UdpSocket {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.connect(address).and_then(|()| socket.set_read_timeout(Some(Duration::from_secs(1)))).unwrap();
+    socket
+}
+
+/// This program again, as a process of its own with the tick's priority. It ends when nothing comes for a while.
+fn echo() {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
+    println!("{}", serde_json::json!({"listening": format!("udp://{}", socket.local_addr().unwrap())}));
+    dmrac_onboard::realtime::raise_priority().ok();
+    let mut bytes = [0; 2048];
+    while let Ok((len, sender)) = socket.recv_from(&mut bytes) {
+        socket.send_to(&bytes[..len], sender).unwrap();
+    }
+}
+
+/// Microseconds until a datagram comes that `is_answer`, and that datagram.
+fn trip(socket: &UdpSocket, bytes: &[u8], pause: Duration, is_answer: fn(&[u8]) -> bool) -> (f64, Vec<u8>) {
+    std::thread::sleep(pause);
+    let (mut answer, start) = ([0; 2048], Instant::now());
+    socket.send(bytes).unwrap();
+    loop {
+        let len = socket.recv(&mut answer).unwrap();
+        let microseconds = start.elapsed().as_secs_f64() * 1e6;
+        if is_answer(&answer[..len]) {
+            return (microseconds, answer[..len].into());
+        }
+    }
+}
+
+fn report(name: &str, pairs: Vec<[f64; 2]>) {
+    let [ours, echo] = [0, 1].map(|side| {
+        let mut times: Vec<f64> = pairs.iter().map(|pair| pair[side]).collect();
+        *times.select_nth_unstable_by(pairs.len() / 2, f64::total_cmp).1
+    });
+    println!("{name}: {ours:.1} µs at the median, a bare echo {echo:.1} µs, {:.2} times as long", ours / echo);
+}
+
+fn is_setpoint(bytes: &[u8]) -> bool {
+    matches!(
+        autopilot::read(&mut autopilot::MavlinkReader::new(bytes)),
+        Ok(Some((_, MavMessage::SET_ATTITUDE_TARGET(_))))
+    )
+}
+
+fn main() {
+    if std::env::args().any(|argument| argument == "--json") {
+        return echo();
+    }
+    // In lock step the caches stay warm. In flight both ends sleep between states.
+    [Duration::ZERO, Duration::from_millis(2)].into_iter().for_each(measure);
+}
+
+fn measure(pause: Duration) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("model"), &FLIGHT.2).unwrap();
+    let scenario = Scenario::load("fan", &|document| document.assign("seconds=1000")).unwrap();
+    let mut simulation = scenario.simulations(1).next().unwrap().unwrap();
+    let mut states = Vec::new();
+
+    let mirror = Daemon::spawn(std::process::Command::new(std::env::current_exe().unwrap()));
+    let echo = socket_to(mirror.address());
+    let daemon = Daemon::start(folder.path(), "onboard hummingbird --link udp://127.0.0.1:0 --model model");
+    let (socket, mut bytes) = (socket_to(daemon.address()), Vec::new());
+    let udp = |_| {
+        let (t, input) = simulation.measure().unwrap();
+        plant::encode_state(t, &input, &mut bytes).unwrap();
+        let (microseconds, answer) = trip(&socket, &bytes, pause, |_| true);
+        simulation.command(&plant::decode_command(&answer).unwrap().1).unwrap();
+        simulation.advance();
+        states.push((t, input));
+        [microseconds, trip(&echo, &bytes, pause, |_| true).0]
+    };
+    report(&format!("the plant protocol, pausing {pause:?}"), (0..TRIPS).map(udp).collect());
+
+    let onboard =
+        "onboard hummingbird --link mavlink://127.0.0.1:0 --model model --set onboard.mavlink.throttle.hover=0.2";
+    let daemon = Daemon::start(folder.path(), onboard);
+    let (socket, start) = (socket_to(daemon.address()), Instant::now());
+    let frame = |message: &_| autopilot::frame(MavHeader { system_id: 1, component_id: 1, sequence: 0 }, message);
+    let mavlink = |(_, input): &(f64, Input)| {
+        let (Input::Multirotor(state), t) = (input, start.elapsed().as_secs_f64()) else { unreachable!() };
+        let (position, velocity, q_world_body, body_rate) =
+            (state.position, state.velocity, state.q_world_body, state.body_rate);
+        let estimate = Estimate { t, position_t: Some(t), position, velocity, q_world_body, body_rate, resets: 0 };
+        socket.send(frame(&Firmware::Px4.heartbeat(true)).raw_bytes()).unwrap();
+        let state = frame(&estimate.messages(Firmware::Px4)[0]);
+        [trip(&socket, state.raw_bytes(), pause, is_setpoint).0, trip(&echo, state.raw_bytes(), pause, |_| true).0]
+    };
+    report(&format!("MAVLink, pausing {pause:?}"), states[..TRIPS / 10].iter().map(mavlink).collect());
+}
