@@ -25,6 +25,8 @@ def services_behind_nginx(folder: Path, port: int, outdoor: str) -> Iterator[lis
             "offboard-1:14500": f"127.0.0.1:{services[1].port}",
             "listen 14500": f"listen 127.0.0.1:{port}",
             "internal second": f"internal {outdoor}",
+            "worker_rlimit_nofile 32768;": "",
+            "worker_connections 16384": "worker_connections 256",
             "/tmp/": f"{folder}/",
         }
         for old, new in changes.items():

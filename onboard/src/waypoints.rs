@@ -80,6 +80,8 @@ mod tests {
             ("t;x;y;z\n0;0.5;0;1\n1,000;0;0;1", "line 3: t: \"1,000\" is ambiguous"),
             ("t,x,y,z\n0,0,,1", "line 2: a cell is empty"),
             ("t,x,y,z\ns,mm,m,m\n0,0,0,1", "line 2: x must be in m"),
+            ("t,x,y,z\n0,0,1", "line 2: it has fewer cells"),
+            ("t,x,y,z\n", "the column t has no values"),
             ("t,x,y\n0,0,0", "line 1: the header has no column z"),
             ("t,x,y,z,X\n0,0,0,1,2", "two columns x"),
             ("t,x,y,z\n1,0,0,1\n1,0,0,2", "line 3: the time"),

@@ -70,6 +70,8 @@ pub struct Sheet<R> {
     /// The decimal mark, once one has been seen.
     mark: Option<u8>,
     begun: bool,
+    /// Whether each column has had a value.
+    filled: Vec<bool>,
     values: Vec<Option<f64>>,
 }
 
@@ -97,8 +99,9 @@ impl<R: Read> Sheet<R> {
         let line = record.position().map_or(0, csv::Position::line);
         ensure!(names.is_empty(), "line {line}: the header has no column {}", names.join(", "));
         let places = columns.iter().filter_map(|column| column.place(&header)).collect::<Result<Vec<_>>>();
+        let filled = vec![false; columns.len()];
         let columns = columns.into_iter().zip(places.with_context(|| format!("line {line}"))?).collect();
-        Ok(Self { reader, record, columns, width: header.len(), mark: None, begun: false, values: Vec::new() })
+        Ok(Self { reader, record, columns, width: header.len(), mark: None, begun: false, filled, values: Vec::new() })
     }
 
     /// Of the last row.
@@ -113,7 +116,10 @@ impl<R: Read> Sheet<R> {
                 return Ok(Some(&self.values));
             }
         }
-        Ok(None)
+        match self.columns.iter().zip(&self.filled).find(|(_, filled)| !**filled) {
+            Some(((column, _), _)) => bail!("the column {} has no values", column.names[0]),
+            None => Ok(None),
+        }
     }
 
     /// Returns whether the record is one of numbers.
@@ -126,11 +132,14 @@ impl<R: Read> Sheet<R> {
             self.record.iter().skip(self.width).all(blank),
             "it has more cells than the header; with decimal commas, separate cells by ;"
         );
+        let short = self.columns.iter().any(|(_, at)| *at >= self.record.len());
+        ensure!(!short || self.record.iter().skip(1).all(blank), "it has fewer cells than the header");
         self.values.clear();
         for (column, at) in &self.columns {
             let value = number(self.record.get(*at).unwrap_or_default(), &mut self.mark);
             self.values.push(value.with_context(|| column.names[0].clone())?);
         }
+        self.filled.iter_mut().zip(&self.values).for_each(|(filled, value)| *filled |= value.is_some());
         Ok(true)
     }
 

@@ -62,7 +62,7 @@ function curve(values) {
   svg.setAttribute("preserveAspectRatio", "none");
   line.setAttribute("points", logs.map((log, index) => `${index},${(high - log) / (high - low || 1)}`).join(" "));
   svg.append(line);
-  return [element("small", {}, `Loss of the kept models, from ${loss(values[0])} to ${loss(values.at(-1))}`), svg];
+  return [element("small", {}, `Each model's loss on the samples of its time, from ${loss(values[0])} to ${loss(values.at(-1))}`), svg];
 }
 
 function models(fleet) {
