@@ -29,7 +29,7 @@ fn multirotor(law: &str, command: &str) -> Config {
 fn weights(adaptive: &mut Adaptive) -> DVector<f64> {
     let points: Vec<[f64; 2]> = (1..=12).map(f64::from).map(|k| [k.sin() * 2.0, (2.3 * k).cos() * 2.0]).collect();
     let phis: Vec<DVector<f64>> = points.iter().map(|point| adaptive.phi(point).clone()).collect();
-    let predictions = DVector::from_iterator(12, points.iter().map(|point| predicted(&mut adaptive, point)));
+    let predictions = DVector::from_iterator(12, points.iter().map(|point| predicted(adaptive, point)));
     DMatrix::from_columns(&phis).transpose().svd(true, true).solve(&predictions, 1e-12).unwrap()
 }
 
@@ -45,7 +45,7 @@ fn observation(dt: f64, state: [f64; 2], modelled: f64, error: f64) -> Observati
     }
 }
 
-fn predicted(adaptive: &mut dmrac_control::Adaptive, inputs: &[f64]) -> f64 {
+fn predicted(adaptive: &mut Adaptive, inputs: &[f64]) -> f64 {
     let mut residual = [0.0];
     adaptive.predict(inputs, &mut residual);
     residual[0]

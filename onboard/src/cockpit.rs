@@ -167,7 +167,9 @@ impl Cockpit {
             relief.controller.take_over(&self.pilot.controller);
             (self.relief, self.cues.relief) = (Some((relief, f64::NAN)), true);
         }
-        if let Ok(order) = self.orders.pop() {
+        if self.cues.order.is_none()
+            && let Ok(order) = self.orders.pop()
+        {
             self.cues.order = Some(order);
             self.pilot.controller.order(order);
             self.relief.iter_mut().for_each(|(relief, _)| relief.controller.order(order));

@@ -24,10 +24,14 @@ impl Shift {
         let Configuration { control, onboard, model, credentials, .. } = &mut configuration;
         let fleet = onboard.fleet(control)?;
         let path = onboard.data.join("models").join(&fleet).join(format!("{}.safetensors", onboard.name));
-        if onboard.offboard.is_some() && model.is_none() {
+        let resumes = onboard.offboard.is_some() && model.is_none();
+        if resumes {
             *model = kept(&path, control);
         }
-        let (pilot, steward) = crew(control, model.clone())?;
+        let (pilot, mut steward) = crew(control, model.clone())?;
+        if resumes {
+            steward.started_from_service();
+        }
         let connect = |url: &String| {
             let endpoint = client::endpoint(url, credentials.as_ref(), &fleet)?;
             let hello =

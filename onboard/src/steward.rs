@@ -97,6 +97,11 @@ impl Steward {
         self.training
     }
 
+    /// Says that the model that it started with came from the service.
+    pub(crate) fn started_from_service(&mut self) {
+        self.served = self.in_use;
+    }
+
     fn decode(&self, file: &[u8]) -> Result<Option<Model>> {
         let model = (!file.is_empty()).then(|| model_file::decode(file)).transpose()?;
         let fits = model.iter().try_for_each(|model| self.blueprint.spec.check_fits(&model.spec));
@@ -111,7 +116,10 @@ impl Steward {
     /// The same, for all that the service says.
     pub fn hear(&mut self, Offer { model: file, pinned, withdrawn }: Offer) -> Result<()> {
         let (model, current) = (self.decode(&file)?, self.fitter.current());
-        let binding = pinned || current.is_some_and(|current| withdrawn.contains(&current.version));
+        // A version that is no longer kept is not listed, but the service goes back only if it was withdrawn.
+        let is_gone =
+            |served: u64| withdrawn.contains(&served) || model.as_ref().is_some_and(|model| model.version < served);
+        let binding = pinned || self.served.is_some_and(is_gone);
         if current == model.as_ref() {
             (self.waiting, self.served) = (None, model.map(|model| model.version));
         } else {
@@ -150,7 +158,7 @@ impl Steward {
             (None, _) => (Outcome::Declined, Opinion::Rejected),
         };
         report(Event::Decided(&Decision { outcome: outcome.into(), ticks: self.ticks, model: file, version, ratio }));
-        version.into_iter().for_each(|version| report(verdict(version, opinion)));
+        version.filter(|_| !binding).into_iter().for_each(|version| report(verdict(version, opinion)));
         if let Some(adaptive) = adaptive {
             self.served = version;
             self.deliver(adaptive);

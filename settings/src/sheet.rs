@@ -99,9 +99,10 @@ impl<R: Read> Sheet<R> {
         let line = record.position().map_or(0, csv::Position::line);
         ensure!(names.is_empty(), "line {line}: the header has no column {}", names.join(", "));
         let places = columns.iter().filter_map(|column| column.place(&header)).collect::<Result<Vec<_>>>();
+        let width = header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let filled = vec![false; columns.len()];
         let columns = columns.into_iter().zip(places.with_context(|| format!("line {line}"))?).collect();
-        Ok(Self { reader, record, columns, width: header.len(), mark: None, begun: false, filled, values: Vec::new() })
+        Ok(Self { reader, record, columns, width, mark: None, begun: false, filled, values: Vec::new() })
     }
 
     /// Of the last row.
@@ -132,7 +133,7 @@ impl<R: Read> Sheet<R> {
             self.record.iter().skip(self.width).all(blank),
             "it has more cells than the header; with decimal commas, separate cells by ;"
         );
-        let short = self.columns.iter().any(|(_, at)| *at >= self.record.len());
+        let short = self.record.len() < self.width;
         ensure!(!short || self.record.iter().skip(1).all(blank), "it has fewer cells than the header");
         self.values.clear();
         for (column, at) in &self.columns {

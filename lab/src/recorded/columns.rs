@@ -163,7 +163,7 @@ impl Columns {
     pub(super) fn row(&self, mut cells: &[Option<f64>]) -> Result<Row> {
         let mut take = |count: usize| {
             let part = cells.split_off(..count).unwrap_or_default();
-            part.iter().copied().collect::<Option<dmrac_control::signal::Outputs>>().filter(|part| !part.is_empty())
+            part.iter().copied().collect::<Option<dmrac_control::signal::States>>().filter(|part| !part.is_empty())
         };
         let about_x = match self.up {
             Up::Z => 0.0,

@@ -83,14 +83,8 @@ impl Recording {
             let mut observers = thrusts.map(|thrust| (observer.clone(), thrust));
             return self.moments(|moment| label(observers.each_mut().map(|(one, thrust)| one.observe(moment, thrust))));
         }
-        let mut next = 0;
         for tick in Reader::open(&self.path)?.ticks() {
-            let tick = tick?;
-            let mut seen = self.blame(tick.checked_observation(spec))?;
-            if std::mem::replace(&mut next, tick.number + 1) != tick.number {
-                seen.dt = 0.0;
-            }
-            label([&seen; N]);
+            label([&self.blame(tick?.checked_observation(spec))?; N]);
         }
         Ok(())
     }

@@ -95,7 +95,7 @@ impl Catalogue {
 
     /// Stores `model` as the next version, and returns that. The ledger need not be stored yet: its file is enough.
     pub fn publish(&mut self, model: &Model, loss: Option<f64>) -> Result<u64> {
-        let version = self.ledger.highest + 1;
+        let version = self.ledger.highest.max(self.store.highest()?) + 1;
         self.store.add_model(version, &model_file::encode(&Model { version, ..model.clone() })?)?;
         self.ledger.highest = version;
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());

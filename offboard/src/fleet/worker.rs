@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use dmrac_control::Model;
 use dmrac_proto::v1;
+use dmrac_proto::v1::verdict::Opinion;
 
 use super::catalogue::Catalogue;
 use super::turns::Turns;
@@ -17,6 +18,8 @@ use crate::learner::{Learner, Round, Settings};
 const CHECKPOINT: &str = "learner";
 /// How often the status is brought up to date, and a failed write tried again.
 const CHORES: Duration = Duration::from_millis(500);
+/// For this long after a start, vehicles are still coming back, and the first few are no majority.
+const ROLL_CALL: Duration = Duration::from_secs(3);
 /// The buffer is stored after this many seconds, and one more for each so many samples that it holds.
 const CHECKPOINT_SECONDS: (f64, f64) = (1.0, 500.0);
 
@@ -113,9 +116,12 @@ impl Worker {
             self.changed.get_or_insert_with(Instant::now);
         }
         let trusted = !self.set_aside.contains(&source.vehicle);
-        for verdict in mail.verdicts.iter().filter(|_| trusted) {
+        // On the ground a vehicle takes any model, having nothing to test it on.
+        let counts = |verdict: &&v1::Verdict| trusted && (verdict.opinion() != Opinion::Taken || vehicle.is_flying());
+        let jury = if self.started.elapsed() < ROLL_CALL { usize::MAX } else { self.jury };
+        for verdict in mail.verdicts.iter().filter(counts) {
             self.changed.get_or_insert_with(Instant::now);
-            if self.catalogue.ledger.hear(&source.vehicle, verdict, self.jury) {
+            if self.catalogue.ledger.hear(&source.vehicle, verdict, jury) {
                 tracing::warn!(version = verdict.version, "withdrew a model that the vehicles turned down");
                 // Vehicles hear of this even if the disk does not.
                 let (saved, announced) = (self.catalogue.save(), self.announce());

@@ -53,6 +53,7 @@ pub struct Learner {
     /// What the independence test and the eviction see of a sample.
     features: Features,
     published: Option<Model>,
+    suspects: BTreeMap<Arc<str>, Standing>,
     fresh: usize,
     /// Training steps so far.
     pub steps: u64,
@@ -86,6 +87,7 @@ impl Learner {
             trainer: Trainer::new(spec, settings, published.as_ref())?,
             features: Features::default(),
             published,
+            suspects: BTreeMap::new(),
             fresh: 0,
             steps: 0,
         };
@@ -145,11 +147,16 @@ impl Learner {
                 *standing = segment.standing;
             }
         }
+        self.suspects.iter().for_each(|(name, standing)| standings.entry(name.clone()).or_default().1 = *standing);
         standings
     }
 
     fn screen(&mut self) {
-        self.buffer.rate(screen::standings(&self.buffer.segments().collect::<Vec<_>>(), &self.spec));
+        self.buffer.rate(screen::standings(
+            &self.buffer.segments().collect::<Vec<_>>(),
+            &self.spec,
+            &mut self.suspects,
+        ));
     }
 
     /// Trains for as long as the new samples have earned, if a round is due.

@@ -5,6 +5,7 @@
 //! this takes three vehicles, most of them sound. Wind, payload and path may differ freely.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use dmrac_control::Spec;
 use dmrac_control::spec::Labels;
@@ -33,6 +34,7 @@ const RESPONSE: [f64; 2] = [-0.4, 5.0];
 const CERTAINTY: f64 = 5.0;
 /// A segment with fewer points is too short to clear a vehicle whose last one was set aside.
 const PROBATION: usize = 100;
+const MAX_SUSPECTS: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Suspicion {
@@ -195,8 +197,9 @@ impl Profile {
     }
 }
 
-/// One for each of `segments`, which are in order of age.
-pub fn standings<'a>(segments: &[&'a Segment], spec: &Spec) -> Vec<Standing> {
+/// One for each of `segments`, which are in order of age. `suspects` are the vehicles whose latest samples were set
+/// aside. They stay so when those have left the buffer.
+pub fn standings(segments: &[&Segment], spec: &Spec, suspects: &mut BTreeMap<Arc<str>, Standing>) -> Vec<Standing> {
     let design = Design::new(&Spec { labels: Labels::Measured, ..spec.clone() }, CORRELATION);
     let profile =
         |segment: &&Segment| (segment.points.len() >= MIN_SEGMENT).then(|| Profile::of(&segment.points, spec, &design));
@@ -211,16 +214,19 @@ pub fn standings<'a>(segments: &[&'a Segment], spec: &Spec) -> Vec<Standing> {
     let votes: Vec<Traits> = by_vehicle.values().map(|traits| Traits::median(traits)).collect();
     let fleet = (votes.len() >= JURY).then(|| Traits::median(&votes.iter().collect::<Vec<_>>()));
 
-    let mut latest = BTreeMap::<&str, Standing>::new();
-    let judge = |(segment, profile): (&&'a Segment, &Option<Profile>)| {
+    let judge = |(segment, profile): (&&Segment, &Option<Profile>)| {
         let Some(profile) = profile else { return Standing::default() };
         let own = match (profile.plain_fault, &fleet) {
             (Some(fault), _) => Standing::aside(fault),
             (None, Some(fleet)) => profile.against(fleet, spec),
             (None, None) => Standing::SOUND,
         };
-        let before = latest.insert(&segment.vehicle, own);
-        before.filter(|before| before.is_set_aside() && segment.points.len() < PROBATION).unwrap_or(own)
+        let before = suspects.remove(&segment.vehicle).filter(|_| segment.points.len() < PROBATION);
+        let standing = before.unwrap_or(own);
+        if standing.is_set_aside() && suspects.len() < MAX_SUSPECTS {
+            suspects.insert(segment.vehicle.clone(), standing);
+        }
+        standing
     };
     segments.iter().zip(&profiles).map(judge).collect()
 }

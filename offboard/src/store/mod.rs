@@ -104,7 +104,11 @@ impl Store {
 
     /// The model and its file.
     pub fn model(&mut self, version: u64) -> Result<Option<(Model, Vec<u8>)>> {
-        self.load(&model_name(version), |bytes| Ok((Model { version, ..model_file::decode(&bytes)? }, bytes)))
+        self.load(&model_name(version), |bytes| {
+            // One that was added by hand takes its name's number.
+            let model = Model { version, ..model_file::decode(&bytes)? };
+            model_file::encode(&model).map(|file| (model, file))
+        })
     }
 
     pub fn add_model(&self, version: u64, file: &[u8]) -> Result<()> {

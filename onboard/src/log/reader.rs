@@ -56,6 +56,7 @@ pub struct Reader {
     pub cut_off: bool,
     entries: Option<Entries>,
     ticks: u64,
+    next_number: u64,
 }
 
 fn has_magic(file: &mut File, at: SeekFrom) -> bool {
@@ -83,7 +84,7 @@ impl Reader {
             };
             let format = setup.format;
             ensure!(format == log::FORMAT, "it has format version {format}, and this release reads {}", log::FORMAT);
-            Ok(Self { path: path.into(), setup, cut_off, entries: Some(entries), ticks: 0 })
+            Ok(Self { path: path.into(), setup, cut_off, entries: Some(entries), ticks: 0, next_number: 0 })
         };
         open().with_context(|| path.display().to_string())
     }
@@ -101,8 +102,13 @@ impl Iterator for Reader {
 
     fn next(&mut self) -> Option<Result<Entry>> {
         let error = match self.entries.as_mut()?.next() {
-            Ok(entry) => {
-                self.ticks += u64::from(matches!(entry, Some(Entry::Tick(_))));
+            Ok(mut entry) => {
+                if let Some(Entry::Tick(tick)) = &mut entry {
+                    // After ticks that were not recorded, nothing follows on.
+                    let gap = std::mem::replace(&mut self.next_number, tick.number.wrapping_add(1)) != tick.number;
+                    tick.interval.iter_mut().filter(|_| gap).for_each(|interval| interval.dt = 0.0);
+                    self.ticks += 1;
+                }
                 return entry.map(Ok);
             }
             Err(error) => error,

@@ -89,8 +89,10 @@ fn a_model_that_most_vehicles_turn_down_is_withdrawn() {
     vehicles[0].uplink.judge(Verdict { version: 2, opinion: Opinion::Harmed.into() });
     wait_until("one had complained", || lab.status()["history"][1]["harmed"] == 1);
     assert_eq!(lab.status()["model_version"], 2);
-    vehicles[1].uplink.judge(Verdict { version: 2, opinion: Opinion::Rejected.into() });
-    wait_until("the third was told", || vehicles[2].version() == 1);
+    wait_until("the third was told", || {
+        vehicles[1].uplink.judge(Verdict { version: 2, opinion: Opinion::Rejected.into() });
+        vehicles[2].version() == 1
+    });
     assert_eq!(vehicles[2].offer.as_ref().unwrap().withdrawn, [2]);
 }
 
