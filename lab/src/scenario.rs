@@ -119,6 +119,22 @@ impl Scenario {
         Ok(())
     }
 
+    /// The simulator scores against the trajectory, which the supervisor does not fly while it takes off or lands.
+    pub fn check_scorable(&self) -> Result<()> {
+        for (vehicle, simulation) in self.vehicles.iter().zip(self.simulations(0)) {
+            let supervisor = &vehicle.controller.control.supervisor;
+            let takes_off = supervisor.ground.is_some() && simulation?.is_landed();
+            let lands = supervisor.mission_seconds.is_some_and(|seconds| seconds < vehicle.setup.seconds);
+            ensure!(
+                !takes_off && !lands,
+                "{}: a take-off or a landing cannot be scored; start in the air, with no shorter \
+                 supervisor.mission_seconds, or rehearse it with `dmrac sim-bridge`",
+                self.name
+            );
+        }
+        Ok(())
+    }
+
     /// The same scenario under another law. A model that it starts with must fit that law too.
     pub fn with_law(&self, law: &str) -> Self {
         let mut scenario = self.clone();

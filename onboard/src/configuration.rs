@@ -32,7 +32,7 @@ impl Configuration {
         let onboard: Settings = table.read()?;
         if let Some(file) = document.text("trajectory.waypoints") {
             let rows = crate::waypoints::read(file.as_ref()).context("trajectory.waypoints");
-            document.put("trajectory.waypoints", document.blame(rows)?);
+            document.table["trajectory"]["waypoints"] = document.blame(rows)?.into();
         }
         let control: Config = document.read()?;
         document.blame(control.check().and_then(|_| onboard.check(&control, credentials.as_ref())))?;

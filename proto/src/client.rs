@@ -88,11 +88,16 @@ pub fn endpoint(url: &str, credentials: Option<&Credentials>, fleet: &str) -> Re
 /// Why a call to `endpoint` failed, in one line.
 pub fn explain(error: &anyhow::Error, endpoint: &Endpoint) -> String {
     let status = error.downcast_ref::<tonic::Status>();
+    let cause = error.root_cause().to_string();
     match status.filter(|status| std::error::Error::source(status).is_none()) {
         Some(status) => status.message().into(),
-        None if status.is_some() && endpoint.uri().scheme_str() == Some("http") => {
-            format!("{} (a service that demands TLS needs https:// and credentials)", error.root_cause())
+        None if cause.contains("Connection refused") => format!("{cause}; does `dmrac offboard` run there?"),
+        None if cause.contains("BadSignature") || cause.contains("UnknownIssuer") => {
+            format!("{cause}; the credentials are from another service, or from another data folder")
         }
-        None => error.root_cause().to_string(),
+        None if status.is_some() && endpoint.uri().scheme_str() == Some("http") => {
+            format!("{cause} (a service that demands TLS needs https:// and credentials)")
+        }
+        None => cause,
     }
 }

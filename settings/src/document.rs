@@ -63,6 +63,7 @@ impl Document {
                 kind.presets().join(", ")
             ),
         };
+        kind.check_is(&table).with_context(|| origin.clone())?;
         let mut document = Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().into(),
             folder: path.parent().unwrap_or(folder).into(),
@@ -209,6 +210,17 @@ impl Kind {
             }
         }
         Ok(kinds[0])
+    }
+
+    /// Names the mistake of giving one kind of file for another.
+    fn check_is(self, table: &Table) -> Result<()> {
+        let tells = |kind: &Self| kind.telling_keys().iter().any(|key| table.contains_key(*key));
+        match [Self::Controller, Self::Scenario, Self::Suite, Self::Service].into_iter().find(tells) {
+            Some(other) if !tells(&self) && !table.contains_key("base") => {
+                bail!("by its keys this is a {} file, where a {} file is needed", other.name(), self.name())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Keys that no other kind has.

@@ -47,6 +47,7 @@ impl Scenarios {
                 self.assignments.apply(document)
             })?;
             for scenario in scenarios {
+                scenario.check_scorable()?;
                 ensure!(
                     all.iter().all(|other| other.name != scenario.name),
                     "two scenarios are named {}",

@@ -46,6 +46,7 @@ enum Action {
     Export {
         #[command(flatten)]
         model: Versioned,
+        /// The new file
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
@@ -96,11 +97,13 @@ struct Versioned {
 
 #[derive(clap::Args)]
 struct Who {
+    /// Enrol a vehicle, which may fly in its own fleet only
     #[arg(long, value_name = "NAME", required_unless_present = "operator")]
     vehicle: Option<String>,
     /// The vehicle's
     #[arg(long, value_name = "NAME", default_value = "multirotor-predictive")]
     fleet: String,
+    /// Enrol an operator, who may manage every fleet
     #[arg(long, value_name = "NAME", conflicts_with_all = ["vehicle", "fleet"])]
     operator: Option<String>,
     /// The service's folder

@@ -8,7 +8,10 @@ use super::flags::{Assignments, ControllerFlags};
 use crate::output::Output;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  dmrac laws\n  dmrac laws hummingbird --law indi")]
+#[command(
+    after_help = "Examples:\n  dmrac laws\n  dmrac laws hummingbird --law indi",
+    mut_arg("law", |law| law.requires("config"))
+)]
 pub struct Arguments {
     /// Print the gains that this controller's file or preset flies with, as TOML
     config: Option<String>,

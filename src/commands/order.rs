@@ -24,6 +24,7 @@ enum Order {
     Mission,
     /// Brake, and stay there
     Hold,
+    /// Come down here, and stop the motors
     Land,
     /// Fade over to another law
     Law {

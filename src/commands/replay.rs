@@ -33,6 +33,7 @@ pub fn run(Arguments { log, law, model, out }: Arguments, output: Output) -> Res
             Check { first_difference: Some(Difference { tick, t, cause }), release, .. } => {
                 bail!("{}: tick {tick} differs, at t = {t}: {cause}. It was flown by dmrac {release}", log.display())
             }
+            Check { ticks: 0, .. } => bail!("{}: it holds no ticks", log.display()),
             Check { ticks, .. } => output.text(format!("All {ticks} ticks give the recorded commands, bit for bit.")),
         };
     }

@@ -41,6 +41,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         arguments.controller.apply(document, "controller.")?;
         arguments.assignments.apply(document)
     })?;
+    scenario.check_scorable()?;
     arguments.save_model.iter().try_for_each(|path| check_new(path))?;
     let report = arguments.out.as_deref().map(Report::at).transpose()?;
 

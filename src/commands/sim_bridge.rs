@@ -130,7 +130,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         let mut face = face(vehicle, link, firmware, &simulation)?;
         let (stride, mut next_row) = (Trace::stride(vehicle.setup.seconds, simulation.period()) as f64, 0.0);
         let publish = |t: f64, input: &_| capture.publish(index, (t * vehicle.setup.rate).round() as u32, t, input);
+        let mut flew = false;
         let late_commands = server::fly(&mut simulation, face.as_mut(), pace, publish, |simulation| {
+            flew |= !simulation.is_landed();
             if arguments.truth && simulation.time() >= next_row {
                 next_row = simulation.time() + (stride - 0.5) * simulation.period();
                 output.object(&Line::Truth { vehicle: vehicle.name.clone(), truth: simulation.truth() }).ok();
@@ -138,6 +140,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             if stop.is_asked() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         ensure!(simulation.is_over(), "interrupted at {:.1} s", simulation.time());
+        ensure!(flew, "it never left the ground; check that `dmrac onboard` runs on this link, and gets its poses");
         let score = simulation.score();
         let ending = match (score.crashed, simulation.is_landed()) {
             (true, _) => format!("crashed at {:.1} s", simulation.time()),

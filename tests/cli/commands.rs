@@ -27,6 +27,8 @@ fn each_failure_is_one_clear_message_and_loses_nothing() {
         ("sim fan --set wind.speed=3", "wind.speed: unknown key"),
         ("sim fan --save-model precious", "cannot write precious"),
         ("sim fan --model precious", "not a whole safetensors file"),
+        ("sim arena", "a take-off or a landing cannot be scored"),
+        ("laws --law indi", "<CONFIG>"),
         ("init hummingbird --out precious", "cannot write precious"),
         ("tune fan --out precious", "cannot write precious"),
         ("compare fan --seeds 5..2", "give 1 to"),
@@ -47,6 +49,21 @@ fn each_failure_is_one_clear_message_and_loses_nothing() {
     assert_eq!(std::fs::read_to_string(folder.path().join("precious")).unwrap(), "mine");
     let files = std::fs::read_dir(folder.path()).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file());
     assert_eq!(files.count(), 1);
+}
+
+#[test]
+fn a_file_of_another_kind_and_a_second_trajectory_are_refused() {
+    let folder = tempdir().unwrap();
+    let both = "base = 'hummingbird'\n[trajectory]\nwaypoints = 'path.csv'\nhover = {}";
+    for (name, text) in [("mine.toml", "law = 'indi'"), ("both.toml", both), ("path.csv", "t,x,y,z\n0,0,0,1\n5,1,0,1")]
+    {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    for (arguments, cause) in [("sim mine.toml", "this is a controller file"), ("check both.toml", "trajectory: ")] {
+        let result = dmrac(folder.path(), arguments).output().unwrap();
+        let message = String::from_utf8_lossy(&result.stderr);
+        assert!(!result.status.success() && message.contains(cause), "{arguments}: {message}");
+    }
 }
 
 #[test]

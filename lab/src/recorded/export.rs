@@ -61,6 +61,7 @@ pub fn write(log: Reader, out: impl Write) -> Result<u64> {
         })?;
         rows += 1;
     }
+    anyhow::ensure!(rows > 0, "the log holds no ticks");
     table.flush()?;
     Ok(rows)
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmrac_onboard::log::{Entry, Reader, Replay, Substitute};
 use serde::Serialize;
 
@@ -88,6 +88,7 @@ pub fn predict(path: &Path, substitute: Substitute, table: impl Write) -> Result
         }
         ticks += 1;
     }
+    ensure!(ticks > 0, "{}: it holds no ticks", name());
     table.flush()?;
     Ok(Prediction { ticks, flown_law, flown_error: gauges[0].rms(), law: replay.config.law, error: gauges[1].rms() })
 }
