@@ -33,10 +33,11 @@ impl Handover {
         or_plain(&mut self.current, &mut self.plain)
     }
 
-    /// Each channel's squared miss with the model and without, if there is a model.
+    /// Each channel's squared miss with the model and without. Until there is a model the two are the same, so that
+    /// the first one is not judged by a single tick.
     pub fn misses(&self) -> impl Iterator<Item = [f64; 2]> {
-        let plain = self.plain.iter().filter(|_| self.version().is_some());
-        plain.flat_map(|plain| self.current.misses().zip(plain.misses())).map(Into::into)
+        let with = self.version().map(|_| &self.current);
+        self.plain.iter().flat_map(move |plain| with.unwrap_or(plain).misses().zip(plain.misses())).map(Into::into)
     }
 
     pub fn is_busy(&self) -> bool {

@@ -65,9 +65,6 @@ impl Estimator {
     pub fn update(&mut self, seen: &Observation) {
         self.models.update(seen, self.adapt, [Rung::Full, Rung::FeatureFree].map(|rung| self.rung == rung));
         self.learned += seen.dt;
-        if self.models.version().is_none() {
-            self.misses.fill([0.0; 2]);
-        }
         for (channel, misses) in self.models.misses().enumerate() {
             let share = if self.learned > SETTLING { blend(EVIDENCE_BANDWIDTH, seen.dt) } else { 0.0 };
             for (mean, miss) in self.misses[channel].iter_mut().zip(misses) {
@@ -78,7 +75,7 @@ impl Estimator {
             && self.learned > 2.0 * SETTLING
             && self.misses.iter().any(|[with, without]| *with > HARM * without);
         self.calm = if harmful { 0.0 } else { self.calm + seen.dt };
-        if harmful && self.rung == Rung::Full {
+        if harmful && self.rung == Rung::Full && self.models.version().is_some() {
             self.demote(Cause::HarmfulModel);
         } else if self.calm > CALM && self.rung != Rung::Full {
             let via_plain = self.rung == Rung::Baseline && self.models.version().is_some();

@@ -73,10 +73,14 @@ fn one_vehicle_in_five_that_sends_nonsense_is_set_aside_and_costs_the_others_not
         ("stuck labels", |sample, _| sample.label.fill(1.5)),
         ("a stuck velocity", |sample, _| sample.inputs[..3].fill(0.7)),
     ];
-    let five = fleet(5, 40.0);
+    let (five, runs) = (fleet(5, 40.0), 4);
+    // The fifth's good samples are lost whatever the service does, so the harm is measured from the four alone.
+    let four = (0..runs as u64).flat_map(|seed| fly(&fleet(4, 40.0), seed, false).unwrap());
+    let alone = geometric_mean(four.map(|flight| flight.outcome.score.rms_error));
+    println!("four alone have {:.3} cm", 100.0 * alone);
     let errors = spoilers.map(|(fault, spoil)| {
         let mut set_aside = 0;
-        let error = geometric_mean(SEEDS.take(2).flat_map(|seed| {
+        let error = geometric_mean((0..runs as u64).flat_map(|seed| {
             let (mut sortie, mut random) =
                 (Sortie::new(&five, seed, false).unwrap(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed));
             sortie
@@ -92,10 +96,10 @@ fn one_vehicle_in_five_that_sends_nonsense_is_set_aside_and_costs_the_others_not
             set_aside += usize::from(standings[4].is_set_aside());
             sortie.flights().unwrap().into_iter().take(4).map(|flight| flight.outcome.score.rms_error)
         }));
-        println!("{fault}: the others have {:.3} cm; set aside in {set_aside} of 2 runs", 100.0 * error);
+        println!("{fault}: the others have {:.3} cm; set aside in {set_aside} of {runs} runs", 100.0 * error);
         (error, set_aside)
     });
     assert!(
-        errors[0].1 == 0 && errors[1..].iter().all(|(error, set_aside)| *error < 1.1 * errors[0].0 && *set_aside == 2)
+        errors[0].1 == 0 && errors[1..].iter().all(|(error, set_aside)| *error < 1.1 * alone && *set_aside == runs)
     );
 }

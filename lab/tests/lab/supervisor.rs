@@ -194,7 +194,8 @@ fn a_reference_that_stops_means_hold_and_then_land() {
 
 #[test]
 fn an_error_that_stays_walks_down_the_whole_ladder() {
-    let model = dmrac_proto::model_file::decode(&FAN_MODEL).ok();
+    let trained = crate::flight("hummingbird", &["start=[0,0,500]"]).model.unwrap();
+    let model = dmrac_proto::model_file::decode(&trained).ok();
     let mut rig = Rig::of(
         &scenario("hummingbird", &["crash_error=1000", "start=[0,0,500]", "controller.adaptation.freeze=all"]),
         model,
@@ -281,11 +282,11 @@ fn an_estimator_reset_moves_the_reference_and_not_the_vehicle() {
 
 #[test]
 fn the_fence_brakes_before_the_wall_and_in_a_wind_towards_it() {
-    for law in ["predictive", "pid", "l1"] {
+    for (law, seed) in ["predictive", "pid", "l1"].into_iter().flat_map(|law| (0..6).map(move |seed| (law, seed))) {
         let fence = "controller.supervisor.fence={min=[-2,-2,1.2], max=[2,2,2.8]}";
         let wild = "trajectory.figure8={size=[4,3,1.2], period=8}";
-        let mut rig =
-            Rig::new("hummingbird", &[fence, wild, "wind.velocity=[6,0,0]", &format!("controller.law={law}")]);
+        let changes = ["crash_error=100", fence, wild, "wind.velocity=[6,0,0]", &format!("controller.law={law}")];
+        let mut rig = Rig::of(&scenario("hummingbird", &changes), None, seed);
         assert_eq!(rig.fly(20.0, calm).phase, Phase::Mission);
         let reach =
             |axis: usize| rig.path.iter().map(|point| (point[axis] - [0.0, 0.0, 2.0][axis]).abs()).fold(0.0, f64::max);

@@ -80,6 +80,13 @@ pub(super) fn demand(
     let safe = fence.map_or(wanted, |fence| fence.filter(body.position, body.velocity, wanted + free_fall) - free_fall);
     let vector = limited(safe, airframe, max_slope);
     let withheld = wanted - vector;
+    let force_error = off_speed + off_path * gains.force_blend;
+    // A fence that brakes for a wall that the vehicle is leaving is misled by the estimate, so that may still shrink.
+    let force_error = Vector3::from_fn(|axis, _| {
+        let (error, cut) = (force_error[axis], wanted[axis] - safe[axis]);
+        let needless = cut.abs() > 0.1 && body.velocity[axis] * cut < 0.0;
+        if needless && error * forecast.force[0][axis] < 0.0 { error } else { unwound(error, withheld[axis]) }
+    });
 
     // Turning with the plan helps only while the plan is being flown.
     let size = vector.norm().max(GRAVITY / 2.0) * (1.0 + withheld.norm());
@@ -108,7 +115,7 @@ pub(super) fn demand(
         rotation: planned_rotation - forecast.rotation
             + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),
         rate_change: planned_rotation * early,
-        force_error: (off_speed + off_path * gains.force_blend).zip_map(&withheld, unwound),
+        force_error,
         rotation_error: body.body_rate - planned_body_rate - turn * gains.rotation_blend,
     }
 }

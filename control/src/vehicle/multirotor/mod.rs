@@ -44,7 +44,8 @@ use crate::{Command, Config, Dropped, GRAVITY, Input, Law, check};
 /// The typical sizes of the residual: m/s² and rad/s².
 const FORCE_SCALE: f64 = 3.0;
 const ROTATION_SCALE: f64 = 10.0;
-/// For this many seconds the estimate is still finding the air. Its jumps would slow the loops for ten times as long.
+/// For this many seconds the estimate is still finding the air, and its jumps must not slow the thrust. The steering
+/// gets no such grace: with more delay than is stated, it has to slow at once.
 const FIRST_GUESSES: f64 = 0.4;
 
 struct Multirotor {
@@ -172,8 +173,8 @@ impl Multirotor {
             self.pilotage.watch.excuse();
         }
         let command = self.actuate(&outlook, &demand);
-        if self.anticipates && now.t >= FIRST_GUESSES {
-            self.govern(&body, &command.values(), now.dt, !estimator.adapt);
+        if self.anticipates {
+            self.govern(&body, &command.values(), now, !estimator.adapt);
         }
         command
     }
@@ -202,11 +203,14 @@ impl Multirotor {
     }
 
     /// Shows the governors how far the numbers of the `next` command are from those of the last.
-    fn govern(&mut self, body: &Body, next: &[f64], dt: f64, frozen: bool) {
+    fn govern(&mut self, body: &Body, next: &[f64], Instant { t, dt, .. }: Instant, frozen: bool) {
         let last = self.nominal.sent.last();
         let [from, to] = [last, next].map(|command| self.nominal.autopilot.demand(body, body.body_rate, &command[1..]));
         self.governors[0].update((to - from).norm(), dt, frozen);
         self.governors[1].update((next[0] - last[0]) / self.airframe.mass, dt, frozen);
+        if t < FIRST_GUESSES {
+            self.governors[1].speed = 1.0;
+        }
     }
 
     /// Limits the tilt, and picks the quaternion's sign nearer to the last command, so that commands can be averaged.
