@@ -3,6 +3,8 @@
 use arrayvec::ArrayVec;
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 
+use crate::supervisor::Cause;
+
 /// The most states that a linear plant may have, and the most inputs or outputs of any model.
 pub const MAX_STATES: usize = 32;
 /// The most control inputs, or reference commands, that a linear plant may have.
@@ -60,6 +62,11 @@ pub struct Situation {
     pub landed: Option<bool>,
     /// Changes when the autopilot's estimator jumps.
     pub resets: u8,
+    /// Why the link finds it unsafe to fly. The supervisor then refuses to take off or take control, and hands a flying
+    /// vehicle back to its autopilot.
+    pub objection: Option<Cause>,
+    /// How fast the autopilot lets its body-rate setpoint change about each axis, rad/s², if it has such a limit.
+    pub slew_limit: Option<Vector3<f64>>,
 }
 
 /// A reference that the plant supplies.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use dmrac_control::signal::{Observation, Outputs, States};
-use dmrac_control::supervisor::{Order, Phase, Status};
+use dmrac_control::supervisor::{Order, Status};
 use dmrac_control::{Command, Dropped, Input};
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -134,12 +134,12 @@ impl Cockpit {
         self.answer(stamp, input, |_, _| {})
     }
 
-    /// A tick that gives its command and phase to `send` before it records them.
-    fn answer(&mut self, stamp: f64, input: &Input, send: impl FnOnce(&Command, Phase)) -> Result<Command, Dropped> {
+    /// A tick that gives its command and status to `send` before it records them.
+    fn answer(&mut self, stamp: f64, input: &Input, send: impl FnOnce(&Command, Status)) -> Result<Command, Dropped> {
         let began = self.frames.is_some().then(Instant::now);
         let command = self.command(stamp, input)?;
         let took = began.map(|began| began.elapsed());
-        send(&command, self.pilot.controller.status().phase);
+        send(&command, self.pilot.controller.status());
         let cues = std::mem::take(&mut self.cues);
         if let Some((frames, took)) = self.frames.as_mut().zip(took) {
             let controller = &mut self.pilot.controller;
@@ -198,7 +198,7 @@ impl Cockpit {
                 Received::Refusal(reason) => return Ending::Refused(reason),
                 Received::Dropped(cause) => Err(cause),
                 Received::State(stamp, input) => {
-                    self.answer(stamp, &input, |command, phase| link.send(stamp, command, phase))
+                    self.answer(stamp, &input, |command, status| link.send(stamp, command, status))
                 }
             };
             match result {

@@ -76,6 +76,7 @@ impl Daemon {
                 }
                 tick.join().map_err(|_| anyhow!("the tick's thread failed"))
             })?;
+            link.leave();
             ground.finish(&counters);
             match ending {
                 Ending::Stopped => return Ok(ground.summary),

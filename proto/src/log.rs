@@ -52,7 +52,7 @@ impl From<&Input> for v1::tick::Input {
             v1::Reference { position: Some(pack(position)), velocity, acceleration, jerk, snap, yaw }
         };
         let [x, y, z, w] = <[f64; 4]>::from(state.q_world_body.coords).map(Some);
-        let Situation { age, obeyed, landed, resets } = state.situation;
+        let Situation { age, obeyed, landed, resets, objection, slew_limit } = state.situation;
         Self::Multirotor(v1::MultirotorState {
             position: Some(pack(state.position)),
             velocity: Some(pack(state.velocity)),
@@ -64,6 +64,8 @@ impl From<&Input> for v1::tick::Input {
             obeyed,
             landed,
             resets: resets.into(),
+            objection: objection.map(|cause| v1::Cause::from(cause).into()),
+            slew_limit: slew_limit.map(pack),
         })
     }
 }
@@ -98,6 +100,8 @@ impl v1::Tick {
                 obeyed: state.obeyed,
                 landed: state.landed,
                 resets: state.resets as u8,
+                objection: state.objection.map(|_| state.objection().into()),
+                slew_limit: state.slew_limit.map(unpack),
             },
         }))
     }

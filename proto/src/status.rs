@@ -23,7 +23,7 @@ macro_rules! mirror {
 mirror!(Phase: Standby Grounded TakeOff Mission Hold Landing Descending HandedBack);
 mirror!(Rung: Full FeatureFree Baseline);
 mirror!(Cause: Start Operator Pilot Arrived Touchdown Timeout StaleState StateBack ReferenceStopped ReferenceBack
-    NonFinite LargeError Oscillation HarmfulModel Recovered);
+    NonFinite LargeError Oscillation HarmfulModel Recovered LostHeartbeat UnsafeParameter InvalidEstimate FeedDisagrees);
 
 impl From<Status> for v1::Status {
     fn from(status: Status) -> Self {

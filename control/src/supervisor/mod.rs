@@ -60,6 +60,14 @@ pub enum Cause {
     Oscillation,
     HarmfulModel,
     Recovered,
+    /// The autopilot's heartbeat has stopped, so its mode is unknown.
+    LostHeartbeat,
+    /// One of the autopilot's parameters has an unsafe value, or has not been read yet.
+    UnsafeParameter,
+    /// The autopilot reports that its own estimate is not valid.
+    InvalidEstimate,
+    /// The pose feed and the autopilot disagree about the vehicle's motion.
+    FeedDisagrees,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +110,7 @@ pub(crate) struct Facts {
     pub stale: bool,
     /// Whether the autopilot is armed and in our mode, if there is one.
     pub obeyed: Option<bool>,
+    pub objection: Option<Cause>,
     pub on_ground: bool,
     pub reference_supplied: bool,
     /// The take-off has reached its height, or the landing the ground.
@@ -160,8 +169,9 @@ impl Supervisor {
         let onward = if self.eager { Mission } else { Hold };
         match (self.phase, order) {
             (HandedBack, _) => None,
-            (Grounded, _) if facts.stale => None,
+            (Grounded, _) if facts.stale || facts.objection.is_some() => None,
             (Standby, _) if facts.on_ground => Some((Grounded, Cause::Start)),
+            _ if facts.objection.is_some() => facts.objection.map(|cause| (HandedBack, cause)),
             _ if facts.stale => Some((if facts.obeyed.is_some() { HandedBack } else { Descending }, Cause::StaleState)),
             (Standby, _) => Some((onward, Cause::Start)),
             (Grounded, Some(Order::TakeOff | Order::Mission)) => Some((TakeOff, Cause::Operator)),

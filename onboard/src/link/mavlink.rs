@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::signal::{MultirotorInput, Situation, Steering};
-use dmrac_control::supervisor::{Phase, STALE};
+use dmrac_control::supervisor::{Phase, STALE, Status};
 use dmrac_control::vehicle::multirotor::Mode;
 use dmrac_control::{Command, Config, GRAVITY, Input, check};
 use dmrac_proto::address::Transport;
@@ -103,6 +103,7 @@ impl Mavlink {
             obeyed: Some(self.session.obeys()),
             landed: self.session.landed,
             resets,
+            ..Situation::default()
         };
         let mut state =
             MultirotorInput { position, velocity, q_world_body, body_rate, battery: None, reference: None, situation };
@@ -170,7 +171,7 @@ impl Link for Mavlink {
             .map_or(Received::Nothing, |(t, state)| Received::State(t, Input::Multirotor(state)))
     }
 
-    fn send(&mut self, stamp: f64, command: &Command, phase: Phase) {
+    fn send(&mut self, stamp: f64, command: &Command, Status { phase, .. }: Status) {
         let (Command::Multirotor { thrust, steering }, Some((firmware, target))) = (command, self.session.autopilot)
         else {
             return;

@@ -6,7 +6,7 @@ mod port;
 pub(crate) mod session;
 
 use anyhow::Result;
-use dmrac_control::supervisor::Phase;
+use dmrac_control::supervisor::Status;
 use dmrac_control::{Command, Dropped, Input};
 use dmrac_proto::address::{Feed, VehicleLink};
 use rtrb::Producer;
@@ -38,7 +38,11 @@ pub(crate) trait Link: Send {
     fn receive(&mut self) -> Received;
 
     /// Answers the last state.
-    fn send(&mut self, stamp: f64, command: &Command, phase: Phase);
+    fn send(&mut self, stamp: f64, command: &Command, status: Status);
+
+    /// Leaves the vehicle safe before the daemon stops, and returns once it is. It needs no tick, so it also serves
+    /// after the tick has failed.
+    fn leave(&mut self) {}
 
     /// The last state's time was not after the one before. Returns whether it begins a new flight, and if so gives it
     /// again.

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dmrac_control::supervisor::Phase;
+use dmrac_control::supervisor::Status;
 use dmrac_control::vehicle::Kind;
 use dmrac_control::{Command, Dropped, Input};
 use dmrac_proto::plant::{self, MAX_DATAGRAM, StateDecoder};
@@ -82,7 +82,7 @@ impl Link for Plant {
         }
     }
 
-    fn send(&mut self, stamp: f64, command: &Command, _: Phase) {
+    fn send(&mut self, stamp: f64, command: &Command, _: Status) {
         // A command that cannot be sent is as good as lost on the way, and the next state gets a new one.
         if plant::encode_command(stamp, command, &mut self.answer).is_ok() {
             self.socket.send_to(&self.answer, self.last.1).ok();

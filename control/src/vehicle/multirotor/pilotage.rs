@@ -82,6 +82,7 @@ impl Pilotage {
             t: now.t,
             stale,
             obeyed: situation.obeyed,
+            objection: situation.objection,
             on_ground,
             reference_supplied: state.reference.is_some(),
             arrived: match before {
