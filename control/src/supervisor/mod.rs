@@ -138,7 +138,7 @@ impl Supervisor {
             phase: Phase::Standby,
             cause: Cause::Start,
             since: 0.0,
-            eager: settings.auto_start,
+            eager: settings.auto_start.unwrap_or(true),
             last_reference: None,
         }
     }
@@ -155,8 +155,10 @@ impl Supervisor {
 
     fn next(&mut self, facts: &Facts) -> Option<(Phase, Cause)> {
         use Phase::*;
+        if self.phase == Standby {
+            self.eager = self.settings.auto_start.unwrap_or(facts.obeyed.is_none());
+        }
         if facts.obeyed == Some(false) {
-            self.eager = self.settings.auto_start;
             return (self.phase != Standby).then_some((Standby, Cause::Pilot));
         }
         let order = facts.order.filter(|order| self.phase.takes(*order));

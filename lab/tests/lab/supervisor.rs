@@ -135,7 +135,7 @@ fn it_waits_takes_off_flies_holds_and_lands_on_orders_under_any_law() {
 
 #[test]
 fn the_pilots_switch_wins_at_once_and_nothing_is_learned_meanwhile() {
-    let mut rig = Rig::new("hummingbird", &[]);
+    let mut rig = Rig::new("hummingbird", &["controller.supervisor.auto_start=true"]);
     rig.fly(5.0, |state| state.situation.obeyed = Some(true));
     assert_eq!(rig.phase_after(Phase::Standby, |state| state.situation.obeyed = Some(false)), 0.01);
     let samples = rig.samples;
@@ -146,7 +146,7 @@ fn the_pilots_switch_wins_at_once_and_nothing_is_learned_meanwhile() {
 
 #[test]
 fn a_stale_state_hands_back_to_an_autopilot_until_the_pilot_has_taken_over() {
-    let mut rig = Rig::new("hummingbird", &[]);
+    let mut rig = Rig::new("hummingbird", &["controller.supervisor.auto_start=true"]);
     let aged = |age, obeyed| {
         move |state: &mut MultirotorInput| (state.situation.age, state.situation.obeyed) = (age, Some(obeyed))
     };

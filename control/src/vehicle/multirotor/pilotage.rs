@@ -104,7 +104,7 @@ impl Pilotage {
     }
 
     pub(super) fn fence(&self) -> Option<Fence> {
-        let fence = self.supervisor.settings.fence;
+        let fence = self.supervisor.settings.fence();
         match self.supervisor.phase {
             Phase::Mission | Phase::Hold => fence,
             Phase::TakeOff | Phase::Landing => fence.map(Fence::floorless),
