@@ -36,7 +36,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn bind(configuration: Configuration, log: Option<&Path>) -> Result<Self> {
-        let (notify, notices) = RingBuffer::new(4);
+        let (notify, notices) = RingBuffer::new(64);
         let link = link::open(&configuration, notify)?;
         let desk = Desk::open(&configuration.onboard.name);
         let desk = desk.inspect_err(|error| tracing::warn!("`dmrac order` will not reach this daemon: {error:#}")).ok();

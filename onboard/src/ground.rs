@@ -12,7 +12,7 @@ use dmrac_settings::files;
 use rtrb::Consumer;
 
 use crate::cockpit::{Cockpit, Counters, Intercom};
-use crate::link::Notice;
+use crate::link::{Notice, Severity};
 use crate::log::{Haste, Journal, Recorder};
 use crate::operator::{Report, Request};
 use crate::shift::Shift;
@@ -189,12 +189,10 @@ impl Ground {
         while let Ok(notice) = self.notices.pop() {
             match notice {
                 Notice::Unreadable(error) => self.unreadable = Some(error),
-                Notice::Text(text) => {
-                    tracing::info!("{text}");
-                    self.journal.iter_mut().for_each(|journal| journal.note(text.into()));
-                }
-                Notice::SlowStream { hertz, asked } => {
-                    self.warn(format!("the autopilot sends {hertz:.0} states a second; asking again for {asked:.0}"))
+                _ if notice.severity() == Severity::Warning => self.warn(notice.to_string()),
+                _ => {
+                    tracing::info!("{notice}");
+                    self.journal.iter_mut().for_each(|journal| journal.note(notice.to_string()));
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! Vehicle links: where states come from and commands go. They run on the real-time thread.
 
 pub mod mavlink;
+mod notice;
 mod plant;
 mod port;
 pub(crate) mod session;
@@ -11,6 +12,7 @@ use dmrac_control::{Command, Dropped, Input};
 use dmrac_proto::address::{Feed, VehicleLink};
 use rtrb::Producer;
 
+pub(crate) use self::notice::{Notice, Severity};
 use crate::Configuration;
 use crate::feed::Follower;
 
@@ -21,13 +23,6 @@ pub(crate) enum Received {
     Dropped(Dropped),
     /// Flying with this vehicle would be unsafe, for this reason.
     Refusal(&'static str),
-}
-
-/// Something to tell the user, from a thread that must not print.
-pub(crate) enum Notice {
-    Unreadable(serde_json::Error),
-    Text(&'static str),
-    SlowStream { hertz: f64, asked: f64 },
 }
 
 pub(crate) trait Link: Send {
