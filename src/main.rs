@@ -1,6 +1,7 @@
 //! The `dmrac` command: argument parsing and printing.
 
 mod commands;
+mod console;
 mod output;
 mod shutdown;
 
@@ -9,6 +10,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
+
+use crate::console::Stream;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -33,17 +36,20 @@ fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
-        .with_writer(std::io::stderr)
+        .with_writer(|| Stream::Error)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    match command.map_or_else(commands::default, Ok).and_then(|command| command.run(output::Output { json })) {
+    let command = shutdown::survive_file_size_limit().and_then(|()| command.map_or_else(commands::default, Ok));
+    let code = match command.and_then(|command| command.run(output::Output { json })) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            Stream::Error.line(format_args!("error: {error:#}")).ok();
             ExitCode::FAILURE
         }
-    }
+    };
+    console::flush();
+    code
 }

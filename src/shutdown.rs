@@ -1,11 +1,25 @@
-//! How a long-running command learns that it should stop.
+//! How a long-running command learns that it should stop. It catches every signal that would otherwise end it at once.
 
+use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use nix::sys::signal::{SigSet, Signal};
+use signal_hook::consts::*;
 use signal_hook::iterator::Signals;
+
+/// The signals by which a person asks it to stop. Only these count as asking again: a terminal that closes sends
+/// SIGHUP twice, and a limit on processor time sends SIGXCPU every second.
+const DELIBERATE: [c_int; 3] = [SIGINT, SIGTERM, SIGQUIT];
+/// The other signals that end a process by default, but for SIGKILL and the processor's own faults. SIGPIPE and SIGXFSZ
+/// only make a write fail.
+const FATAL: [c_int; 10] = [SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGIO, SIGABRT, SIGSYS];
+const SUSPENDING: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
+/// Signals closer together than this are one request. `sudo` and `timeout` pass on a signal that the whole process
+/// group has already had, within a millisecond or so, and nobody presses a key twice this fast.
+const DUPLICATE: Duration = Duration::from_millis(40);
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Shutdown {
@@ -24,18 +38,59 @@ impl Stop {
     }
 }
 
+/// Makes a write past the limit on a file's size fail as it does on a full disk. By default it ends the process.
+pub fn survive_file_size_limit() -> Result<()> {
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    Ok(())
+}
+
+/// Whether the process was started with SIGHUP ignored, as by `nohup`, and so is meant to outlive its terminal.
+fn ignores_hang_up() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
+}
+
+fn stopping_signals() -> Vec<c_int> {
+    let mut signals = [&DELIBERATE[..], &FATAL].concat();
+    signals.retain(|signal| *signal != SIGHUP || !ignores_hang_up());
+    #[cfg(target_os = "linux")]
+    {
+        use nix::libc::{SIGPWR, SIGRTMAX, SIGRTMIN, SIGSTKFLT};
+        signals.extend([SIGPWR, SIGSTKFLT].into_iter().chain(SIGRTMIN()..=SIGRTMAX()));
+    }
+    signals
+}
+
+/// A suspended controller would leave its vehicle without commands, so Ctrl-Z and job control do nothing after this.
+pub fn refuse_suspension() -> Result<()> {
+    let mut signals = Signals::new(SUSPENDING)?;
+    let refuse = move || signals.forever().for_each(|_| tracing::warn!("not suspending; Ctrl-C lands and stops"));
+    std::thread::Builder::new().name("job control".into()).spawn(refuse)?;
+    Ok(())
+}
+
 impl Shutdown {
-    /// Counts SIGINT and SIGTERM.
+    /// Counts the requests to stop, from now on.
     pub fn flag(self) -> Result<Stop> {
         let stop = Stop::default();
-        let (mut signals, count) = (Signals::new([SIGINT, SIGTERM])?, stop.0.clone());
-        std::thread::spawn(move || signals.forever().for_each(|_| _ = count.fetch_add(1, Ordering::Relaxed)));
+        let (mut signals, count) = (Signals::new(stopping_signals())?, stop.0.clone());
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            let mut first_request = None;
+            for signal in signals.forever() {
+                let again = DELIBERATE.contains(&signal)
+                    && first_request.get_or_insert_with(Instant::now).elapsed() > DUPLICATE;
+                count.fetch_max(1 + usize::from(again), Ordering::Relaxed);
+            }
+        })?;
         if self.until_stdin_closes {
             let count = stop.0.clone();
-            std::thread::spawn(move || {
+            std::thread::Builder::new().name("stdin".into()).spawn(move || {
+                // A background job that reads its terminal then gets an error, where it would be suspended.
+                SigSet::from_iter([Signal::SIGTTIN]).thread_block().ok();
                 std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
                 count.fetch_max(1, Ordering::Relaxed);
-            });
+            })?;
         }
         Ok(stop)
     }

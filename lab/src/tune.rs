@@ -34,6 +34,8 @@ pub struct Rating {
     pub rms_error: f64,
     /// No crash, with the extra delay or without, and no flight rougher than its limits.
     pub within_limits: bool,
+    /// Every flight crashed, even without the extra delay.
+    pub crashed: bool,
 }
 
 pub struct Tuned {
@@ -91,6 +93,7 @@ impl Search<'_> {
                     + 2.0 * excess(delayed.rms_error / score.rms_error / ERROR_ALLOWANCE)
                     + excess(delayed.roughness / limits.roughness.unwrap_or(score.roughness) / ROUGHNESS_ALLOWANCE),
                 rms_error: score.rms_error,
+                crashed: score.crashed,
                 within_limits: !score.crashed && !delayed.crashed && loads.iter().all(|load| *load <= 1.0),
             }
         };
@@ -105,6 +108,7 @@ impl Search<'_> {
         Ok(Rating {
             cost: ratings.iter().map(|rating| rating.cost).sum::<f64>() / ratings.len() as f64,
             rms_error: crate::compare::geometric_mean(ratings.iter().map(|rating| rating.rms_error)),
+            crashed: ratings.iter().all(|rating| rating.crashed),
             within_limits: ratings.iter().all(|rating| rating.within_limits),
         })
     }
@@ -134,7 +138,8 @@ impl Search<'_> {
         for point in ending.overall_best.map(|best| best.point).into_iter().chain([ending.final_mean]) {
             let gains = gains_at(&point);
             let after = self.rate(&gains)?;
-            if (!after.within_limits, after.cost) < (!best.after.within_limits, best.after.cost) {
+            let rank = |rating: Rating| (rating.crashed, !rating.within_limits, rating.cost);
+            if rank(after) < rank(best.after) {
                 best = Tuned { gains, before, after };
             }
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use dmrac_control::supervisor::{Cause, Order, Status};
+use dmrac_control::supervisor::{Cause, Order, Phase, Status};
 use dmrac_control::{Dropped, Law};
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_settings::files;
@@ -49,7 +49,9 @@ pub(crate) struct Ground {
     pub status: Status,
     model: Option<u64>,
     /// When the last tick was seen.
-    pub last_tick: f64,
+    last_tick: f64,
+    /// Whether the daemon is landing in order to stop.
+    pub stopping: bool,
     pub summary: Summary,
 }
 
@@ -69,6 +71,7 @@ impl Ground {
             status: Status::default(),
             model: None,
             last_tick: f64::MIN,
+            stopping: false,
             summary: Summary { dropped: Dropped::ALL.map(|cause| (cause.name(), 0)).into(), ..Summary::default() },
         };
         match log {
@@ -103,11 +106,37 @@ impl Ground {
         }
     }
 
-    pub fn can_land(&self) -> bool {
+    fn can_land(&self) -> bool {
         self.configuration.control.multirotor.is_some()
     }
 
+    pub fn has_autopilot(&self) -> bool {
+        self.configuration.onboard.has_autopilot()
+    }
+
+    /// Whether our commands hold a multirotor up, by a tick that is at most `max_age` seconds old.
+    pub fn is_airborne(&self, max_age: f64) -> bool {
+        let phase = self.status.phase;
+        self.can_land() && (phase.is_flying() || phase == Phase::Descending) && now() - self.last_tick < max_age
+    }
+
+    /// The next flight has no model and no service.
+    pub fn stop_learning(&mut self) {
+        (self.configuration.model, self.configuration.onboard.offboard) = (None, None);
+    }
+
+    /// The least of [`Self::serve`] that a landing needs: the phase, and the log of the ticks.
+    pub fn follow_phase(&mut self) {
+        if let Some(record) = self.shift.steward.skip_to_newest() {
+            announce(record.stamp, std::mem::replace(&mut self.status, record.status), record.status);
+            self.last_tick = now();
+        }
+        self.journal.iter_mut().for_each(Journal::catch_up);
+    }
+
     pub fn answer(&mut self, request: Request) -> Result<Report> {
+        let allowed = !self.stopping || matches!(request, Request::Status | Request::Land);
+        ensure!(allowed, "it is landing in order to stop");
         match request {
             Request::Status => {}
             Request::TakeOff => self.order(Order::TakeOff)?,

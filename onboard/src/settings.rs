@@ -9,6 +9,8 @@ use dmrac_proto::client::{Credentials, endpoint};
 use dmrac_proto::convert::check_name;
 use serde::Deserialize;
 
+pub(crate) const DEFAULT_NAME: &str = "vehicle";
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Settings {
@@ -33,7 +35,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            name: "vehicle".into(),
+            name: DEFAULT_NAME.into(),
             link: DEFAULT_LINK.into(),
             pose: None,
             mavlink: None,
@@ -81,6 +83,11 @@ impl Settings {
             mavlink.check(control)?;
         }
         Ok(())
+    }
+
+    /// Whether an autopilot stands behind the link, which takes over when the commands stop.
+    pub fn has_autopilot(&self) -> bool {
+        matches!(VehicleLink::parse(&self.link), Ok(VehicleLink::Mavlink(_)))
     }
 
     /// Unless told otherwise, vehicles of one kind that fly one law learn together.

@@ -12,7 +12,7 @@ use crate::{Configuration, Event, Pilot, Steward, Uplink, crew};
 const ERROR_BANDWIDTH: f64 = 1.0;
 
 pub(crate) struct Shift {
-    steward: Steward,
+    pub steward: Steward,
     service: Option<(Uplink, Keeper)>,
     /// The mean squared tracking error, and when it was last brought up to date.
     error: (f64, f64),

@@ -196,6 +196,11 @@ impl Steward {
         }
     }
 
+    /// Discards the records that are waiting, without learning from them, and returns the newest.
+    pub(crate) fn skip_to_newest(&mut self) -> Option<Record> {
+        (0..self.records.slots()).filter_map(|_| self.records.pop().ok()).last()
+    }
+
     pub(crate) fn ticks(&self) -> u64 {
         self.ticks
     }

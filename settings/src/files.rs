@@ -1,10 +1,12 @@
 //! Reading and writing users' files, so that none is lost or seen half written.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{AtFlags, CWD};
 use tempfile::NamedTempFile;
 
 /// What the name of a file begins with until it is whole.
@@ -41,6 +43,48 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
 /// Like [`replace`], and an error if the file exists.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
     write(path, bytes, |file| Ok(file.persist_noclobber(path)?))
+}
+
+/// A file with no name in the folder of `path`, which must not exist. It vanishes however the process ends.
+fn unnamed_beside(path: &Path) -> Result<File> {
+    let file = match path.symlink_metadata() {
+        Ok(_) => Err(std::io::Error::new(ErrorKind::AlreadyExists, "it exists")),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        Err(_) => tempfile::tempfile_in(folder_of(path)),
+    };
+    file.with_context(|| format!("cannot write {} as a new file", path.display()))
+}
+
+/// Gives a file from [`unnamed_beside`] its name. Where the file system cannot, as with FAT, it is copied.
+fn give_name(mut file: File, path: &Path) -> std::io::Result<()> {
+    file.sync_all()?;
+    let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+    if rustix::fs::linkat(CWD, own, CWD, path, AtFlags::SYMLINK_FOLLOW).is_err() {
+        let mut copy = NamedTempFile::with_prefix_in(UNFINISHED, folder_of(path))?;
+        file.rewind()?;
+        std::io::copy(&mut file, &mut copy)?;
+        copy.as_file().sync_all()?;
+        copy.persist_noclobber(path)?;
+    }
+    Ok(())
+}
+
+/// Refuses, before any long work, a file that could not be written or that would replace another.
+pub fn check_new(path: &Path) -> Result<()> {
+    unnamed_beside(path).map(drop)
+}
+
+/// Writes a command's result. It refuses to replace a file, and `path` appears only once `write` has succeeded.
+pub fn stream_new<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let mut file = unnamed_beside(path)?;
+    let result = write(&mut file).with_context(|| format!("{} was not written", path.display()))?;
+    give_name(file, path).with_context(|| format!("cannot write {} as a new file", path.display()))?;
+    Ok(result)
+}
+
+/// [`stream_new`], for bytes that are ready.
+pub fn write_new(path: &Path, bytes: &[u8]) -> Result<()> {
+    stream_new(path, |file| Ok(file.write_all(bytes)?))
 }
 
 /// `path`, or if that exists the first free one of `NAME-2.EXT`, `NAME-3.EXT` and so on.

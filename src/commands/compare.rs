@@ -75,5 +75,6 @@ pub fn run(Arguments { scenarios, mut laws, seeds: Seeds(seeds), out }: Argument
     results::print(&flights, output)?;
     let introduction =
         format!("Each law meets the same wind, noise and faults, on {} seed(s), in virtual time.", seeds.len());
-    report.map_or(Ok(()), |report| report.write(&title, &introduction, &flights))
+    report.map_or(Ok(()), |report| report.write(&title, &introduction, &flights))?;
+    results::check_not_all_crashed(&flights)
 }

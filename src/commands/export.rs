@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use dmrac_lab::recorded::export;
 use dmrac_onboard::log::Reader;
+use dmrac_settings::files::stream_new;
 use serde_json::json;
 
-use crate::output::{Output, stream_new};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dmrac export flight.mcap --out flight.csv")]

@@ -7,10 +7,11 @@ use dmrac_proto::client::{self, Credentials};
 use dmrac_proto::model_file;
 use dmrac_proto::v1::operations_client::OperationsClient;
 use dmrac_proto::v1::{Choice, Fleet, ModelFile};
+use dmrac_settings::files::{check_new, write_new};
 use serde_json::json;
 use tonic::transport::Channel;
 
-use crate::output::{Output, check_new, write_new};
+use crate::output::Output;
 
 /// Enough for a round of training with the largest network.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -2,9 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use dmrac_settings::Kind;
+use dmrac_settings::files::write_new;
 use serde_json::json;
 
-use crate::output::{Output, write_new};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(

@@ -4,6 +4,7 @@ use dmrac_settings::{Document, Kind};
 use serde_json::json;
 
 use super::flags::Assignments;
+use crate::console;
 use crate::output::Output;
 use crate::shutdown::Shutdown;
 
@@ -46,6 +47,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let settings = read(&document)?;
     let data = settings.data.display().to_string();
 
+    console::detach()?;
     let stop = arguments.shutdown.flag()?;
     let server = Server::bind(settings)?;
     let (url, dashboard) = (server.url()?, server.dashboard()?);

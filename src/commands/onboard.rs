@@ -7,8 +7,9 @@ use dmrac_settings::{Document, Kind};
 use serde_json::json;
 
 use super::flags::{Assignments, ControllerFlags};
+use crate::console;
 use crate::output::Output;
-use crate::shutdown::Shutdown;
+use crate::shutdown::{self, Shutdown};
 
 #[derive(clap::Args)]
 #[command(
@@ -64,6 +65,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let configuration = Configuration::read(document)?;
     let law = configuration.control.law.clone();
 
+    console::detach()?;
+    shutdown::refuse_suspension()?;
     let stop = arguments.shutdown.flag()?;
     let daemon = Daemon::bind(configuration, arguments.log.as_deref())?;
     let link = daemon.url();

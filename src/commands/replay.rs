@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use dmrac_lab::recorded::replay::{self, Check, Difference, Prediction};
 use dmrac_onboard::log::Substitute;
 use dmrac_proto::model_file;
+use dmrac_settings::files::stream_new;
 
-use crate::output::{Output, stream_new};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmrac_lab::Flight;
 use dmrac_lab::compare::Table;
-use dmrac_settings::files;
+use dmrac_settings::files::{self, check_new, write_new};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::output::{Output, check_new, write_new};
+use crate::console::Stream;
+use crate::output::Output;
 
 pub fn progress(length: usize) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{prefix:12} {bar:30} {pos}/{len} {msg} ({eta} left)")?;
@@ -50,6 +51,12 @@ pub fn print(flights: &[Flight], output: Output) -> Result<()> {
     Ok(())
 }
 
+/// An error if no flight went without a crash, so that a script does not take the errors for results.
+pub fn check_not_all_crashed(flights: &[Flight]) -> Result<()> {
+    ensure!(flights.iter().any(|flight| !flight.outcome.score.crashed), "every flight crashed");
+    Ok(())
+}
+
 /// Where a report will go. It is made before the flights, so that a folder that cannot be written costs none.
 pub struct Report(PathBuf);
 
@@ -71,7 +78,7 @@ impl Report {
         // Another run may have taken the name meanwhile.
         let path = files::free_name(&self.0);
         write_new(&path, page.as_bytes())?;
-        eprintln!("Report: {}", path.display());
+        Stream::Error.line(format_args!("Report: {}", path.display())).ok();
         Ok(())
     }
 }

@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use dmrac_lab::Scenario;
 use dmrac_lab::flight::Sortie;
+use dmrac_settings::files::{check_new, write_new};
 
 use super::flags::{Assignments, ControllerFlags, set_seconds};
 use super::results::{self, Report};
-use crate::output::{Output, check_new, write_new};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(
@@ -57,6 +58,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             &flights,
         )?;
     }
+    results::check_not_all_crashed(&flights)?;
     if let Some(path) = arguments.save_model {
         let model = flights.iter().find_map(|flight| flight.model.as_ref());
         write_new(

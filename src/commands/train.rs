@@ -5,12 +5,13 @@ use dmrac_control::Law;
 use dmrac_lab::recorded::train::{self, Trained};
 use dmrac_onboard::Configuration;
 use dmrac_proto::model_file;
+use dmrac_settings::files::{check_new, write_new};
 use dmrac_settings::{Document, Kind};
 use serde_json::json;
 
 use super::flags::{self, Assignments, Flights};
 use super::results;
-use crate::output::{Output, check_new, write_new};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -1,13 +1,14 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dmrac_lab::tune::{self, Search, Tuned};
+use dmrac_settings::files::{check_new, write_new};
 use serde_json::json;
 
 use super::compare::Scenarios;
 use super::flags::{self, Seeds};
 use super::results;
-use crate::output::{Output, check_new, write_new};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(
@@ -68,12 +69,15 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         let Tuned { gains, before, after } = search.run(|| progress.inc(1))?;
         progress.finish_and_clear();
         tracing::info!("{law}: RMS error from {:.5} to {:.5} {}", before.rms_error, after.rms_error, vehicle.unit());
-        if !after.within_limits {
+        if after.crashed {
+            tracing::warn!("{law}: every flight crashed, with the best gains too, so none are written for it");
+        } else if !after.within_limits {
             tracing::warn!("{law}: no gains were found that keep to the limits; these come nearest");
         }
         output.object(&json!({"law": law, "before": before, "after": after, "gains": gains}))?;
-        found.push((law.as_str(), gains));
+        found.extend((!after.crashed).then_some((law.as_str(), gains)));
     }
+    ensure!(!found.is_empty(), "every flight crashed; check that the controller describes the scenario's vehicle");
     let text = tune::configuration(vehicle, &found)?;
     match arguments.out {
         Some(path) => write_new(&path, text.as_bytes()),

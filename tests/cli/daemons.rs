@@ -19,7 +19,7 @@ pub fn plant(daemon: &Daemon) -> UdpSocket {
     socket
 }
 
-fn state(t: f64) -> String {
+pub fn state(t: f64) -> String {
     json!({"t": t, "position": [0, 0, 2], "velocity": [0, 0, 0], "attitude": {"w": 1, "x": 0, "y": 0, "z": 0}, "body_rate": [0, 0, 0]}).to_string()
 }
 

@@ -4,6 +4,7 @@
 mod commands;
 mod daemons;
 mod demo;
+mod endings;
 mod fleet;
 mod logs;
 #[path = "../support/mod.rs"]

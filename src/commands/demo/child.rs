@@ -20,13 +20,15 @@ pub struct Child {
 }
 
 impl Child {
-    /// It runs in `folder`, and its log goes to a file there.
+    /// It runs in `folder`, and its log goes to a file there. So does its socket for orders, which keeps the demo's
+    /// vehicles apart from the user's own.
     pub fn start(name: &str, folder: &Path, arguments: &[&str]) -> Result<Self> {
         let errors = folder.join(format!("{name}.txt"));
         let mut process = Command::new(std::env::current_exe()?)
             .args(arguments)
             .args(["--json", "--until-stdin-closes"])
             .current_dir(folder)
+            .env("RUNTIME_DIRECTORY", folder)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(&errors)?)

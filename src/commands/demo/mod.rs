@@ -16,6 +16,7 @@ use self::child::Child;
 use super::flags::set_seconds;
 use super::results::{self, Report};
 use super::sim_bridge::Line;
+use crate::console::Stream;
 use crate::output::Output;
 use crate::shutdown::{Shutdown, Stop};
 
@@ -73,6 +74,8 @@ impl Squadron {
         ];
         for name in scenario.vehicles.iter().map(|vehicle| &vehicle.name) {
             let log = log_name(law, name);
+            // No two daemons may have one name. Only those that learn are shown on the dashboard.
+            let own_name = if law == LAWS[0] { name.clone() } else { format!("{name}-{law}") };
             let command = [
                 "onboard",
                 CONTROLLER,
@@ -81,7 +84,7 @@ impl Squadron {
                 "--law",
                 law,
                 "--name",
-                name,
+                &own_name,
                 "--offboard",
                 service,
                 "--log",
@@ -157,10 +160,11 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let squadrons: Vec<Squadron> =
         LAWS.iter().map(|law| Squadron::start(law, &scenario, &url, folder, &arguments)).collect::<Result<_>>()?;
     let count = scenario.vehicles.len();
-    eprintln!(
+    let opening = format!(
         "Flying {count} quadrotors for {} s while they learn, and {count} more under a tuned PID.\nDashboard: {dashboard}",
         arguments.seconds
     );
+    Stream::Error.line(opening).ok();
 
     let display = MultiProgress::new();
     let bar =
@@ -193,5 +197,6 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let introduction = "Simulated Hummingbirds in different winds, flown by the real daemons over loopback. The predictive \
         vehicles start with no model and share one training service. Each PID meets the same wind and noise. The second \
         half of each flight is scored.";
-    report.write("dmrac demo", introduction, &flights)
+    report.write("dmrac demo", introduction, &flights)?;
+    results::check_not_all_crashed(&flights)
 }

@@ -1,0 +1,112 @@
+//! Each way in which a flight can end, on a link that is a simulated quadrotor.
+
+use std::sync::{Arc, Mutex};
+
+use dmrac_control::Command;
+use dmrac_control::supervisor::Status;
+use dmrac_settings::{Document, Kind};
+use dmrac_sim_bridge::{Setup, Simulation};
+
+use super::*;
+use crate::link::Received;
+
+/// The fault comes at this time of the flight, in seconds.
+const FAULT_AT: f64 = 0.5;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    None,
+    Requests(usize),
+    Refusal,
+    /// The tick panics so many times.
+    Panics(usize),
+}
+
+#[derive(Debug, PartialEq)]
+enum Left {
+    OnTheGround,
+    InTheAir,
+}
+
+struct SimulatedLink {
+    simulation: Simulation,
+    fault: Fault,
+    requests: Arc<AtomicUsize>,
+    left: Arc<Mutex<Vec<Left>>>,
+}
+
+impl Link for SimulatedLink {
+    fn url(&self) -> String {
+        String::new()
+    }
+
+    fn receive(&mut self) -> Received {
+        // Ten times real time, so that the ground crew keeps up.
+        std::thread::sleep(Duration::from_millis(1));
+        match self.fault {
+            _ if self.simulation.time() < FAULT_AT => {}
+            Fault::None | Fault::Panics(0) => {}
+            Fault::Requests(count) => self.requests.store(count, Ordering::Relaxed),
+            Fault::Refusal => return Received::Refusal("refused".into()),
+            Fault::Panics(times) => {
+                self.fault = Fault::Panics(times - 1);
+                panic!("a fault of the tick");
+            }
+        }
+        self.simulation.measure().map_or(Received::Nothing, |(stamp, input)| Received::State(stamp, input))
+    }
+
+    fn send(&mut self, _: f64, command: &Command, _: Status) {
+        self.simulation.command(command).unwrap();
+        self.simulation.advance();
+    }
+
+    fn leave(&mut self) {
+        assert!(!self.simulation.score().crashed);
+        self.left.lock().unwrap().push(if self.simulation.is_landed() { Left::OnTheGround } else { Left::InTheAir });
+    }
+}
+
+/// Hovers until the fault. Returns whether the daemon succeeded, and where the vehicle was at each `leave`.
+fn fly(fault: Fault, changes: &[&str], serve: impl Fn(&mut Ground, &Counters)) -> (bool, Vec<Left>) {
+    let mut scenario = Document::load(Kind::Scenario, "hummingbird").unwrap();
+    scenario.table.retain(|key, _| !["trajectory", "limits", "wind"].contains(&key));
+    ["seconds=3600", "start=[0, 0, 1]"].iter().for_each(|change| scenario.assign(change).unwrap());
+    let mut controller = scenario.split_off("controller").unwrap();
+    changes.iter().chain(&["onboard.record=false"]).for_each(|change| controller.assign(change).unwrap());
+    let (configuration, setup): (_, Setup) = (Configuration::read(controller).unwrap(), scenario.read().unwrap());
+
+    let (requests, left) = (Arc::<AtomicUsize>::default(), Arc::<Mutex<Vec<Left>>>::default());
+    let simulation = Simulation::new(&setup, &configuration.control, 0).unwrap();
+    let link = Box::new(SimulatedLink { simulation, fault, requests: requests.clone(), left: left.clone() });
+    let (ground, cockpit) = Ground::new(configuration, None, RingBuffer::new(1).1).unwrap();
+    let succeeded = Daemon { cockpit, link, ground, desk: None }.run_with(&requests, serve).is_ok();
+    (succeeded, std::mem::take(&mut left.lock().unwrap()))
+}
+
+#[test]
+fn one_request_lands_and_a_second_or_a_refusal_leaves_at_once() {
+    assert_eq!(fly(Fault::Requests(1), &[], Ground::serve), (true, vec![Left::OnTheGround]));
+    assert_eq!(fly(Fault::Requests(2), &[], Ground::serve), (true, vec![Left::InTheAir]));
+    assert_eq!(fly(Fault::Refusal, &[], Ground::serve), (false, vec![Left::InTheAir]));
+}
+
+#[test]
+fn a_panic_of_the_ground_crew_lands() {
+    let failing = |ground: &mut Ground, counters: &Counters| {
+        ground.serve(counters);
+        assert!(!ground.status.phase.is_flying(), "a fault of the ground crew");
+    };
+    assert_eq!(fly(Fault::None, &[], failing), (false, vec![Left::OnTheGround]));
+}
+
+#[test]
+fn after_a_panic_of_the_tick_the_autopilot_takes_over_or_else_a_new_controller_lands() {
+    let autopilot = [
+        "onboard={link='mavlink://127.0.0.1:0', mavlink.throttle.hover=0.2}",
+        "supervisor={auto_start=true, fence={min=[-5, -5, 0], max=[5, 5, 5]}}",
+    ];
+    assert_eq!(fly(Fault::Panics(1), &autopilot, Ground::serve), (false, vec![Left::InTheAir]));
+    assert_eq!(fly(Fault::Panics(1), &[], Ground::serve), (false, vec![Left::InTheAir, Left::OnTheGround]));
+    assert_eq!(fly(Fault::Panics(9), &[], Ground::serve), (false, vec![Left::InTheAir, Left::InTheAir]));
+}
