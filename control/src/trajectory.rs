@@ -155,6 +155,7 @@ impl Trajectory {
                 let [from, to] = [step.saturating_sub(1), step].map(|step| still(values[step % values.len()][axis]));
                 mix(from, to, t - step as f64 * hold, ease.min(*hold))
             }
+            Self::Waypoints(points) if ease > 0.0 => points.sample_from_rest(t, axis),
             Self::Waypoints(points) => points.sample(t, axis),
             Self::Sequence(legs) => {
                 let (mut index, mut since) = (0, t);

@@ -147,8 +147,8 @@ impl<'a> Sortie<'a> {
     /// Records the first vehicle's flight to the new file `path`, and the others' beside it under numbered names.
     pub fn record(&mut self, path: &Path) -> Result<()> {
         for (index, (vehicle, member)) in self.scenario.vehicles.iter().zip(&mut self.members).enumerate() {
-            let recorder =
-                Recorder::create(&if index == 0 { path.into() } else { files::free_name(path) }, Haste::Patient)?;
+            let path = if index == 0 { path.into() } else { files::free_name(path) };
+            let recorder = Recorder::create_within(&path, Haste::Patient, vehicle.controller.onboard.quota(None))?;
             let mut configuration = vehicle.controller.clone();
             configuration.onboard.name = vehicle.name.clone();
             member.journal = Some(Journal::begin(recorder, &configuration, &mut member.cockpit)?);

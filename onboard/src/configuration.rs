@@ -7,6 +7,7 @@ use dmrac_proto::model_file;
 use dmrac_settings::Document;
 
 use crate::Settings;
+use crate::path::Survey;
 
 #[derive(Clone, Debug)]
 pub struct Configuration {
@@ -20,7 +21,16 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    /// Checks everything. Errors name the file, the key and the cause.
+    /// As [`Self::read`], for a flight that is not a scenario's. It also refuses a path that must not be flown.
+    pub fn read_for_flight(document: Document) -> Result<(Self, Survey)> {
+        let configuration = Self::read(document.clone())?;
+        let Self { control, onboard, .. } = &configuration;
+        let survey = Survey::of(control, &control.trajectory, None)?;
+        document.blame(survey.check(control, onboard.path_speeds))?;
+        Ok((configuration, survey))
+    }
+
+    /// Checks every key. Errors name the file, the key and the cause.
     pub fn read(mut document: Document) -> Result<Self> {
         let mut table = document.split_off("onboard")?;
         let credentials = table.text("credentials").map(|path| Credentials::read(path.as_ref())).transpose();

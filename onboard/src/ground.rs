@@ -90,8 +90,10 @@ impl Ground {
     }
 
     fn open_log(&mut self, path: &Path, flown: &Configuration, cockpit: &mut Cockpit) -> Result<()> {
-        self.journal = Some(Journal::begin(Recorder::create(path, Haste::RealTime)?, flown, cockpit)?);
-        tracing::info!("recording to {}", path.display());
+        let quota = flown.onboard.quota(self.log.is_none().then(|| files::folder_of(path).into()));
+        let recorder = Recorder::create_within(path, Haste::RealTime, quota.clone())?;
+        self.journal = Some(Journal::begin(recorder, flown, cockpit)?);
+        tracing::info!("recording to {}, {quota}", path.display());
         self.summary.logs.push(path.into());
         Ok(())
     }

@@ -12,6 +12,7 @@ mod keeper;
 mod link;
 pub mod log;
 pub mod operator;
+pub mod path;
 mod pilot;
 pub mod probe;
 pub mod realtime;

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::Config;
+use dmrac_control::{Config, check};
 use dmrac_proto::address::{DEFAULT_LINK, Feed, VehicleLink};
 use dmrac_proto::client::{Credentials, endpoint};
 use dmrac_proto::convert::check_name;
 use serde::Deserialize;
+
+use crate::log::quota::{self, Quota};
 
 pub(crate) const DEFAULT_NAME: &str = "vehicle";
 
@@ -30,6 +32,11 @@ pub struct Settings {
     pub data: PathBuf,
     /// Whether each flight gets a log there.
     pub record: bool,
+    /// Recording stops when the logs have this many megabytes, or the disk has only that many left.
+    pub log_cap_mb: f64,
+    pub log_reserve_mb: f64,
+    /// The range in which a configured path's greatest speed is plausible, m/s. Outside it, the units are suspect.
+    pub path_speeds: [f64; 2],
 }
 
 impl Default for Settings {
@@ -45,6 +52,10 @@ impl Default for Settings {
             credentials: None,
             data: "dmrac-vehicle".into(),
             record: true,
+            log_cap_mb: quota::DEFAULT_CAP,
+            log_reserve_mb: quota::DEFAULT_RESERVE,
+            // Times in milliseconds make a path of under 10 m/s slower than the first. Few multirotors reach the second.
+            path_speeds: [0.01, 20.0],
         }
     }
 }
@@ -53,6 +64,9 @@ impl Settings {
     /// Errors begin with the whole key.
     pub fn check(&self, control: &Config, credentials: Option<&Credentials>) -> Result<()> {
         check_name("onboard.name", &self.name)?;
+        check::positive("onboard.log_cap_mb", self.log_cap_mb)?;
+        check::not_negative("onboard.log_reserve_mb", self.log_reserve_mb)?;
+        crate::path::check_speeds(self.path_speeds)?;
         self.fleet.iter().try_for_each(|fleet| check_name("onboard.fleet", fleet))?;
         self.offboard
             .iter()
@@ -88,6 +102,11 @@ impl Settings {
     /// Whether an autopilot stands behind the link, which takes over when the commands stop.
     pub fn has_autopilot(&self) -> bool {
         matches!(VehicleLink::parse(&self.link), Ok(VehicleLink::Mavlink(_)))
+    }
+
+    /// For a log that the user named, or else for one in the folder `shared_in`.
+    pub fn quota(&self, shared_in: Option<PathBuf>) -> Quota {
+        Quota { cap: self.log_cap_mb, reserve: self.log_reserve_mb, shared_in }
     }
 
     /// Unless told otherwise, vehicles of one kind that fly one law learn together.

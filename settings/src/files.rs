@@ -19,7 +19,7 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(text)
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

@@ -1,7 +1,8 @@
 use anyhow::Result;
 use dmrac_onboard::Configuration;
+use dmrac_onboard::path::Survey;
 use dmrac_settings::{Document, Kind};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::output::Output;
 
@@ -13,37 +14,86 @@ pub struct Arguments {
 }
 
 /// What was understood, so that a wrong but valid file shows.
-fn describe(kind: Kind, source: &str) -> Result<String> {
+#[derive(Default, Serialize)]
+struct Description {
+    summary: String,
+    /// A controller's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<Survey>,
+    /// One for each flight of a scenario or a suite.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    paths: Vec<FlightPath>,
+}
+
+#[derive(Serialize)]
+struct FlightPath {
+    scenario: String,
+    vehicle: String,
+    #[serde(flatten)]
+    path: Survey,
+    /// Why `dmrac onboard` would refuse it. A scenario may fly such a path on purpose.
+    unflyable: Option<String>,
+}
+
+fn controller(source: &str) -> Result<Description> {
+    let (Configuration { control, .. }, path) =
+        Configuration::read_for_flight(Document::load(Kind::Controller, source)?)?;
+    let vehicle = match control.kind()? {
+        dmrac_control::vehicle::Kind::Multirotor(airframe) => format!(
+            "a multirotor of {} kg with {} N of thrust, {} s of delay and {} s of motor lag, commanding {:?}",
+            airframe.mass, airframe.max_thrust, airframe.delay, airframe.motor_lag, airframe.command
+        ),
+        dmrac_control::vehicle::Kind::Linear(system) => {
+            format!("a linear plant with {} states and {} inputs", system.a.len(), system.b[0].len())
+        }
+    };
+    Ok(Description { summary: format!("{} on {vehicle}", control.law), path: Some(path), paths: Vec::new() })
+}
+
+#[cfg(feature = "ground")]
+fn scenarios(source: &str) -> Result<Description> {
+    let mut paths = Vec::new();
+    for scenario in dmrac_lab::Scenario::load_all(source, &|_| Ok(()))? {
+        for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(0)) {
+            let (Configuration { control, onboard, .. }, simulation) = (&vehicle.controller, simulation?);
+            let start = (!simulation.is_landed()).then(|| simulation.truth().output);
+            let trajectory = vehicle.setup.trajectory.as_ref().unwrap_or(&control.trajectory);
+            let path = Survey::of(control, trajectory, start.as_deref())?;
+            let unflyable = path.faults(control, onboard.path_speeds);
+            paths.push(FlightPath { scenario: scenario.name.clone(), vehicle: vehicle.name.clone(), path, unflyable });
+        }
+    }
+    Ok(Description { summary: format!("{} flight(s)", paths.len()), path: None, paths })
+}
+
+fn describe(kind: Kind, source: &str) -> Result<Description> {
     match kind {
-        Kind::Controller => {
-            let control = Configuration::read(Document::load(kind, source)?)?.control;
-            let vehicle = match control.kind()? {
-                dmrac_control::vehicle::Kind::Multirotor(airframe) => format!(
-                    "a multirotor of {} kg with {} N of thrust, {} s of delay and {} s of motor lag, commanding {:?}",
-                    airframe.mass, airframe.max_thrust, airframe.delay, airframe.motor_lag, airframe.command
-                ),
-                dmrac_control::vehicle::Kind::Linear(system) => {
-                    format!("a linear plant with {} states and {} inputs", system.a.len(), system.b[0].len())
-                }
-            };
-            Ok(format!("{} on {vehicle}", control.law))
+        Kind::Controller => controller(source),
+        #[cfg(feature = "ground")]
+        Kind::Scenario | Kind::Suite => scenarios(source),
+        #[cfg(feature = "ground")]
+        Kind::Service => {
+            let listen = super::offboard::read(&Document::load(kind, source)?)?.listen;
+            Ok(Description { summary: format!("listening on {listen}"), ..Description::default() })
         }
         #[cfg(feature = "ground")]
-        Kind::Scenario | Kind::Suite => {
-            let scenarios = dmrac_lab::Scenario::load_all(source, &|_| Ok(()))?;
-            Ok(format!("{} flight(s)", scenarios.iter().map(|scenario| scenario.vehicles.len()).sum::<usize>()))
-        }
-        #[cfg(feature = "ground")]
-        Kind::Service => Ok(format!("listening on {}", super::offboard::read(&Document::load(kind, source)?)?.listen)),
-        #[cfg(feature = "ground")]
-        Kind::Columns => dmrac_lab::recorded::Columns::load(source).map(|_| "a map of a CSV file".into()),
+        Kind::Columns => dmrac_lab::recorded::Columns::load(source)
+            .map(|_| Description { summary: "a map of a CSV file".into(), ..Description::default() }),
         _ => anyhow::bail!("{source}: this build cannot check a {} on its own", kind.name()),
     }
 }
 
 pub fn run(Arguments { config }: Arguments, output: Output) -> Result<()> {
     let kind = Kind::of(&config, &Kind::ALL)?;
-    let summary = describe(kind, &config)?;
-    output.object(&json!({"valid": true, "kind": kind.name(), "summary": summary}))?;
-    output.text(format!("valid {}: {summary}", kind.name()))
+    let description = describe(kind, &config)?;
+    let mut object = serde_json::to_value(&description)?;
+    (object["valid"], object["kind"]) = (true.into(), kind.name().into());
+    output.object(&object)?;
+    output.text(format!("valid {}: {}", kind.name(), description.summary))?;
+    description.path.iter().try_for_each(|path| output.text(format!("Its path:\n{path}")))?;
+    for FlightPath { scenario, vehicle, path, unflyable } in &description.paths {
+        output.text(format!("The path of {vehicle} in {scenario}:\n{path}"))?;
+        unflyable.iter().try_for_each(|why| output.text(format!("  only a simulation may fly it: {why}")))?;
+    }
+    Ok(())
 }

@@ -62,7 +62,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     }
     arguments.controller.apply(&mut document, "")?;
     arguments.assignments.apply(&mut document)?;
-    let configuration = Configuration::read(document)?;
+    let (configuration, _) = Configuration::read_for_flight(document)?;
     let law = configuration.control.law.clone();
 
     console::detach()?;

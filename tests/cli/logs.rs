@@ -84,3 +84,28 @@ fn a_full_disk_costs_counted_records_and_no_tick_and_the_log_goes_on_afterwards(
     );
     assert!(refusal(folder.path(), "replay flight.mcap").contains("were not recorded"));
 }
+
+#[test]
+fn at_the_cap_or_the_reserve_recording_stops_the_flight_goes_on_and_nothing_is_deleted() {
+    let scratch = tempdir().unwrap();
+    let (folder, logs) = (scratch.path(), scratch.path().join("dmrac-vehicle/logs"));
+    std::fs::create_dir_all(&logs).unwrap();
+    std::fs::write(logs.join("old.mcap"), vec![7; 900_000]).unwrap();
+    let fly = |limit: &str| {
+        let daemon = Daemon::start(folder, &format!("{ONBOARD} --set onboard.{limit}"));
+        output(folder, &format!("sim-bridge gusts --seconds 15 --speed 20 --link {}", daemon.url));
+        daemon.stop()
+    };
+    let capped = fly("log_cap_mb=1");
+    let log = folder.join(capped["logs"][0].as_str().unwrap());
+    assert!(capped["ticks"] == 1500 && capped["records_lost"].as_u64() > Some(500), "{capped}");
+    // The cap leaves it 100 kB, and it may pass that by the open chunk.
+    assert!(ticks_in(&log) > 100 && log.metadata().unwrap().len() < 400_000);
+    for limit in ["log_cap_mb=1", "log_reserve_mb=1e9"] {
+        let unrecorded = fly(limit);
+        assert!(unrecorded["ticks"] == 1500 && unrecorded["logs"][0].is_null(), "{unrecorded}");
+    }
+    assert!(logs.read_dir().unwrap().count() == 2 && logs.join("old.mcap").metadata().unwrap().len() == 900_000);
+    let named = format!("{ONBOARD} --log named.mcap --set onboard.log_reserve_mb=1e9");
+    assert!(refusal(folder, &named).contains("onboard.log_reserve_mb") && !folder.join("named.mcap").exists());
+}

@@ -7,6 +7,7 @@ mod demo;
 mod endings;
 mod fleet;
 mod logs;
+mod paths;
 #[path = "../support/mod.rs"]
 mod support;
 mod vehicle;

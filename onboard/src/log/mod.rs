@@ -1,6 +1,7 @@
 //! A flight's log: MCAP, with the messages of `log.proto`. `docs/formats.md` describes it.
 
 mod journal;
+pub(crate) mod quota;
 mod reader;
 mod recorder;
 mod replay;
@@ -8,6 +9,7 @@ mod replay;
 use dmrac_proto::v1;
 pub use journal::Journal;
 use prost::Message;
+pub use quota::Quota;
 pub use reader::Reader;
 pub use recorder::{Haste, Recorder};
 pub use replay::{Replay, Substitute};

@@ -1,4 +1,5 @@
-//! Writes a log on a thread of its own. A disk that is slow or full costs entries, which are counted.
+//! Writes a log on a thread of its own. A disk that is slow or full, or a quota that is used up, costs entries, which
+//! are counted.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -9,12 +10,14 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use dmrac_proto::v1;
+use dmrac_settings::files;
 use mcap::records::MessageHeader;
 use mcap::write::NoSeek;
 
-use super::{Entry, TOPICS};
+use super::quota::Room;
+use super::{Entry, Quota, TOPICS};
 
 /// Entries that may wait for the disk: 80 s at 100 Hz.
 const BACKLOG: usize = 8192;
@@ -39,13 +42,26 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Refuses to replace a file.
+    /// With the default quota.
     pub fn create(path: &Path, haste: Haste) -> Result<Self> {
-        let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-        let file = folder.and_then(|()| File::create_new(path));
-        let file = file.with_context(|| format!("cannot create the log {}", path.display()))?;
+        Self::create_within(path, haste, Quota::default())
+    }
+
+    /// Refuses to replace a file, and to begin one for which there is no room.
+    pub fn create_within(path: &Path, haste: Haste, quota: Quota) -> Result<Self> {
+        let create = || {
+            let folder = files::folder_of(path);
+            std::fs::create_dir_all(folder)?;
+            let room = quota.room(&File::open(folder)?, 0);
+            ensure!(room.bytes > 0.0, "{}. Move logs away, or change that key", room.limit);
+            Ok((File::create_new(path)?, room))
+        };
+        let (file, room) = create().with_context(|| format!("cannot create the log {}", path.display()))?;
         let (path, (queue, entries)) = (path.to_owned(), mpsc::sync_channel(BACKLOG));
-        let write = move || Disk { path, file, pending: Pending::default(), stuck: false }.run(&entries);
+        let write = move || {
+            Disk { path, file, pending: Pending::default(), stuck: false, quota, room, written: 0, paused: false }
+                .run(&entries)
+        };
         Ok(Self { queue, haste, lost: 0, thread: std::thread::Builder::new().name("recorder".into()).spawn(write)? })
     }
 
@@ -82,7 +98,14 @@ struct Disk {
     path: PathBuf,
     file: File,
     pending: Pending,
+    /// Whether the last write failed.
     stuck: bool,
+    quota: Quota,
+    /// As last measured, less what has been written since.
+    room: Room,
+    written: u64,
+    /// Whether the quota is used up.
+    paused: bool,
 }
 
 impl Disk {
@@ -94,6 +117,8 @@ impl Disk {
                 let written =
                     std::num::NonZero::new(self.file.write(&pending)?).ok_or(std::io::ErrorKind::WriteZero)?;
                 pending.drain(..written.get());
+                self.written += written.get() as u64;
+                self.room.bytes -= written.get() as f64;
             }
             std::io::Result::Ok(())
         };
@@ -105,6 +130,17 @@ impl Disk {
         if sync {
             // What was written is all that can be, so a failure here changes nothing that follows.
             self.file.sync_data().ok();
+            self.room = self.quota.room(&self.file, self.written);
+        }
+        // It goes on only with room for a chunk, so that a disk at its reserve does not start and stop it over and over.
+        let paused = self.room.bytes <= if self.paused { CHUNK_BYTES as f64 } else { 0.0 };
+        match (std::mem::replace(&mut self.paused, paused), paused) {
+            (false, true) => {
+                let (path, limit) = (self.path.display(), &self.room.limit);
+                tracing::error!("stopped recording to {path}: {limit}. Nothing was deleted, and the flight goes on");
+            }
+            (true, false) => tracing::info!("recording to {} again", self.path.display()),
+            _ => {}
         }
     }
 
@@ -124,7 +160,7 @@ impl Disk {
         let (mut lost, mut unwritten, mut sequence, mut synced) = (0, 0, 0_u32, Instant::now());
         loop {
             match entries.recv_timeout(SYNC.saturating_sub(synced.elapsed())) {
-                Ok(Entry::Tick(_) | Entry::Decision(_) | Entry::Event(_)) if self.stuck => lost += 1,
+                Ok(Entry::Tick(_) | Entry::Decision(_) | Entry::Event(_)) if self.stuck || self.paused => lost += 1,
                 Ok(entry) => {
                     if let Entry::Tick(tick) = &entry {
                         let (first, began) = *start.get_or_insert_with(|| (tick.t, time_of_day().max(log_time)));
@@ -135,6 +171,10 @@ impl Disk {
                         MessageHeader { channel_id: channels[topic], sequence, log_time, publish_time: log_time };
                     writer.write_to_known_channel(&header, &bytes)?;
                     (sequence, unwritten) = (sequence.wrapping_add(1), unwritten + 1);
+                    // Without its first entry on the disk, the file is not yet a log that can be opened.
+                    if sequence == 1 {
+                        writer.flush()?;
+                    }
                     self.drain(false);
                 }
                 Err(RecvTimeoutError::Timeout) => {}

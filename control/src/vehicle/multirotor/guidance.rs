@@ -63,11 +63,8 @@ impl Departure {
     /// Position and its first four derivatives, `t` seconds after the departure.
     pub fn motion(&self, trajectory: &Trajectory, t: f64) -> [Vector3<f64>; 5] {
         // Waypoints have times of their own, which begin once the first is reached.
-        let waits = matches!(trajectory, Trajectory::Waypoints(_));
-        let sample = |axis: usize| match waits {
-            true if t < self.seconds => still(trajectory.sample(0.0, axis, self.home[axis], EASE)[0]),
-            _ => trajectory.sample(t - if waits { self.seconds } else { 0.0 }, axis, self.home[axis], EASE),
-        };
+        let wait = if matches!(trajectory, Trajectory::Waypoints(_)) { self.seconds } else { 0.0 };
+        let sample = |axis: usize| trajectory.sample(t - wait, axis, self.home[axis], EASE);
         let axes = [0, 1, 2].map(|axis| mix(still(self.from[axis]), sample(axis), t, self.seconds));
         std::array::from_fn(|order| Vector3::from_fn(|axis, _| axes[axis][order]))
     }
