@@ -94,8 +94,7 @@ fn measure(pause: Duration) {
     };
     report(&format!("the plant protocol, pausing {pause:?}"), (0..TRIPS).map(udp).collect());
 
-    let onboard =
-        "onboard hummingbird --link mavlink://127.0.0.1:0 --model model --set onboard.mavlink.throttle.hover=0.2";
+    let onboard = "onboard hummingbird --link mavlink://127.0.0.1:0 --model model --accept-unlike --set onboard.mavlink.throttle.hover=0.2";
     let daemon = Daemon::start(folder.path(), onboard);
     let (socket, start) = (socket_to(daemon.address()), Instant::now());
     let frame = |message: &_| autopilot::frame(MavHeader { system_id: 1, component_id: 1, sequence: 0 }, message);

@@ -19,6 +19,7 @@ pub mod law;
 pub mod lyapunov;
 pub mod model;
 pub mod network;
+pub mod origin;
 pub mod pose;
 pub mod projection;
 pub mod signal;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Spec;
 use crate::network::Layer;
+use crate::origin::Origin;
 
 /// The most numbers that a model's networks may hold, draws included. It keeps a model under gRPC's 4 MiB.
 pub const MAX_PARAMETERS: usize = 750_000;
@@ -26,6 +27,8 @@ pub struct Model {
     pub prior: Prior,
     /// For a model from CSV files: the thrust that its residual is measured from. Flying does not need it.
     pub calibration: Option<Calibration>,
+    /// The vehicle that it was learned on. A model from CSV files or from release 0.1 does not say.
+    pub origin: Option<Origin>,
 }
 
 /// How a recorded vehicle's thrust follows its motors' commands.
@@ -103,6 +106,7 @@ impl Model {
     /// Checks that the parts fit each other and are finite, so that flying the model cannot panic.
     pub fn check(&self) -> Result<()> {
         self.spec.check()?;
+        self.origin.iter().try_for_each(Origin::check)?;
         let inputs = self.spec.deep_inputs().count();
         let Scaling { centre, scale } = &self.scaling;
         ensure!(centre.len() == inputs && scale.len() == inputs, "the scaling is not for {inputs} inputs");

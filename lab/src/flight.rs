@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::Spec;
 use dmrac_control::label::Sample;
+use dmrac_control::origin::Origin;
+use dmrac_control::{Model, Spec};
 use dmrac_offboard::Learner;
 use dmrac_offboard::learner::Source;
 use dmrac_onboard::log::{Haste, Journal, Recorder};
@@ -23,6 +24,7 @@ const MODEL_LATENCY: f64 = 0.25;
 
 struct Fleet {
     spec: Spec,
+    origin: Origin,
     learner: Learner,
     /// The last model file that has arrived and those on their way, each with its time of arrival.
     published: VecDeque<(f64, Vec<u8>)>,
@@ -36,7 +38,10 @@ impl Fleet {
             while self.published.get(1).is_some_and(|(arrival, _)| *arrival <= now) {
                 self.published.pop_front();
             }
-            self.published.push_back((now + MODEL_LATENCY, model_file::encode(&model)?));
+            self.published.push_back((
+                now + MODEL_LATENCY,
+                model_file::encode(&Model { origin: Some(self.origin.clone()), ..model })?,
+            ));
         }
         Ok(())
     }
@@ -119,13 +124,20 @@ impl<'a> Sortie<'a> {
         for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
             let (simulation, controller) = (simulation?, &vehicle.controller);
             let (pilot, steward) = crew_with_backlog(&controller.control, controller.model.clone(), 1)?;
-            let (fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
+            let (mut fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
+            // As at the service, unlike vehicles learn apart.
+            let origin = controller.origin()?;
+            while !controller.onboard.accept_unlike
+                && fleets.get(&fleet).is_some_and(|other| !other.origin.is_like(&origin))
+            {
+                fleet.push('+');
+            }
             if let Some(joined) = fleets.get(&fleet).filter(|_| steward.is_training()) {
                 spec.check_joins(&joined.spec)
                     .with_context(|| format!("{} does not fit the fleet {fleet}", vehicle.name))?;
             } else if steward.is_training() {
                 let learner = Learner::new(spec, &settings, controller.model.clone())?;
-                fleets.insert(fleet.clone(), Fleet { spec: spec.clone(), learner, published: VecDeque::new() });
+                fleets.insert(fleet.clone(), Fleet { spec: spec.clone(), origin, learner, published: VecDeque::new() });
             }
             members.push(Member {
                 source: Source { vehicle: vehicle.name.as_str().into(), connection: members.len() as u64 },

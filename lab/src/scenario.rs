@@ -162,7 +162,10 @@ impl Vehicle {
         let joins_at = document.take("joins_at")?.unwrap_or(0.0);
         document.blame(check::not_negative("joins_at", joins_at))?;
         let table = document.split_off("controller")?;
-        let (controller_table, controller) = (table.table.clone(), Configuration::read(table)?);
+        let (controller_table, mut controller) = (table.table.clone(), Configuration::read(table)?);
+        controller.onboard.simulated = Some(true);
+        // A simulation is the place to try another airframe's model.
+        controller.check_model(false)?;
         let setup: Setup = document.read()?;
         document.blame(Simulation::new(&setup, &controller.control, 0))?;
         Ok(Self { name, link, joins_at, setup, controller, controller_table })

@@ -46,6 +46,8 @@ pub(crate) struct Ground {
     notices: Consumer<Notice>,
     unreadable: Option<serde_json::Error>,
     next_warning: f64,
+    /// Whether the controller is to be replaced by one for the present configuration, once no other is taking over.
+    relief_due: bool,
     pub status: Status,
     model: Option<u64>,
     /// When the last tick was seen.
@@ -68,6 +70,7 @@ impl Ground {
             notices,
             unreadable: None,
             next_warning: 0.0,
+            relief_due: false,
             status: Status::default(),
             model: None,
             last_tick: f64::MIN,
@@ -171,13 +174,30 @@ impl Ground {
         // A model that fitted the old law goes on only if it fits the new one.
         let fits = |model: &_| dmrac_control::Controller::new(&configuration.control, Some(model)).is_ok();
         configuration.model = configuration.model.clone().filter(fits);
+        self.relieve(configuration)?;
+        tracing::info!("changing to the law {name}");
+        Ok(())
+    }
+
+    /// Hands the flight to a new controller, which fades in.
+    fn relieve(&mut self, configuration: Configuration) -> Result<()> {
         let (pilot, shift, flown) = Shift::begin(configuration.clone())?;
         self.journal.iter_mut().try_for_each(|journal| journal.set_up(&flown))?;
         self.shift = shift;
         self.intercom.relieve(pilot);
-        self.configuration = configuration;
-        tracing::info!("changing to the law {name}");
+        (self.configuration, self.relief_due) = (configuration, false);
         Ok(())
+    }
+
+    /// The vehicle has turned out to be a simulator. Its samples must not reach the real vehicle's fleet or kept model,
+    /// and it may fly a simulator's models.
+    fn rehearse(&mut self, text: String) {
+        tracing::info!("{text}");
+        self.journal.iter_mut().for_each(|journal| journal.note_simulated(text.clone()));
+        let Configuration { onboard, model, .. } = &mut self.configuration;
+        onboard.simulated = Some(true);
+        self.relief_due = onboard.offboard.is_some() || (model.is_some() && !onboard.accept_unlike);
+        self.shift.hang_up();
     }
 
     /// Tells the user, and the log.
@@ -216,10 +236,18 @@ impl Ground {
             }
         });
         journal.iter_mut().for_each(Journal::catch_up);
-        self.intercom.is_relieving();
+        if !self.intercom.is_relieving()
+            && std::mem::take(&mut self.relief_due)
+            && let Err(error) = self.relieve(self.configuration.clone())
+        {
+            self.warn(format!("the rehearsal goes on without the service: {error:#}"));
+        }
         while let Ok(notice) = self.notices.pop() {
             match notice {
                 Notice::Unreadable(error) => self.unreadable = Some(error),
+                Notice::Simulated if self.configuration.onboard.simulated.is_none() => {
+                    self.rehearse(notice.to_string())
+                }
                 _ if notice.severity() == Severity::Warning => self.warn(notice.to_string()),
                 _ => {
                     tracing::info!("{notice}");

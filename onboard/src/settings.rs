@@ -26,6 +26,10 @@ pub struct Settings {
     pub fleet: Option<String>,
     /// A model to start with.
     pub model: Option<PathBuf>,
+    /// Whether to fly models that were learned on another airframe, or in simulation for a real vehicle.
+    pub accept_unlike: bool,
+    /// Whether the vehicle is a simulator, if the link does not show it.
+    pub simulated: Option<bool>,
     /// The file from `dmrac fleet enrol`.
     pub credentials: Option<PathBuf>,
     /// The folder for logs, and for the last model from the service.
@@ -49,6 +53,8 @@ impl Default for Settings {
             offboard: None,
             fleet: None,
             model: None,
+            accept_unlike: false,
+            simulated: None,
             credentials: None,
             data: "dmrac-vehicle".into(),
             record: true,
@@ -102,6 +108,12 @@ impl Settings {
     /// Whether an autopilot stands behind the link, which takes over when the commands stop.
     pub fn has_autopilot(&self) -> bool {
         matches!(VehicleLink::parse(&self.link), Ok(VehicleLink::Mavlink(_)))
+    }
+
+    /// Unless the user says, the plant protocol without a pose feed is a simulator. An autopilot counts as real until it
+    /// shows otherwise.
+    pub fn is_simulated(&self) -> bool {
+        self.simulated.unwrap_or(!self.has_autopilot() && self.pose.is_none())
     }
 
     /// For a log that the user named, or else for one in the folder `shared_in`.

@@ -5,7 +5,7 @@ use dmrac_control::blend;
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::{client, v1};
 
-use crate::keeper::{Keeper, kept};
+use crate::keeper::{self, Keeper};
 use crate::{Configuration, Event, Pilot, Steward, Uplink, crew};
 
 /// The tracking error that the service is told is an RMS over about one over this, in seconds.
@@ -21,25 +21,37 @@ pub(crate) struct Shift {
 impl Shift {
     /// Also returns the configuration with the model that the pilot really starts with.
     pub fn begin(mut configuration: Configuration) -> Result<(Pilot, Self, Configuration)> {
+        let origin = configuration.origin()?;
         let Configuration { control, onboard, model, credentials, .. } = &mut configuration;
+        let demanded = (!onboard.accept_unlike).then(|| origin.clone());
+        model.take_if(|model| {
+            model.origin.as_ref().zip(demanded.as_ref()).is_some_and(|(learned, own)| !learned.suits(own))
+        });
         let fleet = onboard.fleet(control)?;
-        let path = onboard.data.join("models").join(&fleet).join(format!("{}.safetensors", onboard.name));
         let resumes = onboard.offboard.is_some() && model.is_none();
+        let folder = onboard.data.join("models").join(&fleet);
+        let (path, passed_over) = keeper::find(&folder, &onboard.name, demanded.as_ref());
         if resumes {
-            *model = kept(&path, control);
+            *model = keeper::kept(&path, passed_over, control);
         }
         let (pilot, mut steward) = crew(control, model.clone())?;
         if resumes {
             steward.started_from_service();
         }
+        demanded.iter().for_each(|own| steward.demand_origin(own.clone()));
         let connect = |url: &String| {
             let endpoint = client::endpoint(url, credentials.as_ref(), &fleet)?;
-            let hello =
-                v1::Hello { vehicle: onboard.name.clone(), fleet, spec: Some((&steward.blueprint().spec).into()) };
-            anyhow::Ok((Uplink::start(endpoint, hello)?, Keeper::start(path)?))
+            let spec = Some((&steward.blueprint().spec).into());
+            let hello = v1::Hello { vehicle: onboard.name.clone(), fleet, spec, origin: demanded.map(Into::into) };
+            anyhow::Ok((Uplink::start(endpoint, hello)?, Keeper::start(path, origin)?))
         };
         let service = onboard.offboard.as_ref().filter(|_| steward.is_training()).map(connect).transpose()?;
         Ok((pilot, Self { steward, service, error: (0.0, f64::MIN) }, configuration))
+    }
+
+    /// Ends its dealings with the service.
+    pub fn hang_up(&mut self) {
+        self.service = None;
     }
 
     /// Passes the service's newest offer to the steward, which may refuse it.

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use dmrac_control::config::Freeze;
 use dmrac_control::label::{Labeller, Sample};
+use dmrac_control::origin::Origin;
 use dmrac_control::supervisor::{Cause, Rung};
 use dmrac_control::swap::Fitter;
 use dmrac_control::{Adaptive, Blueprint, Model};
@@ -47,6 +48,8 @@ pub struct Steward {
     in_use: Option<u64>,
     /// The version last taken, if that is the service's own number for it.
     served: Option<u64>,
+    /// This vehicle, if it takes only models that were learned on its like.
+    vehicle: Option<Origin>,
     rung: Rung,
     ticks: u64,
     training: bool,
@@ -75,6 +78,7 @@ impl Steward {
             fitter: Fitter::new(blueprint.clone(), model),
             waiting: None,
             served: None,
+            vehicle: None,
             rung: Rung::Full,
             ticks: 0,
             training: blueprint.law.is_deep() && !blueprint.adaptation.is_frozen(Freeze::Training, 0.0),
@@ -102,6 +106,11 @@ impl Steward {
         self.served = self.in_use;
     }
 
+    /// From now on, it refuses a model whose origin does not suit `vehicle`.
+    pub(crate) fn demand_origin(&mut self, vehicle: Origin) {
+        self.vehicle = Some(vehicle);
+    }
+
     fn decode(&self, file: &[u8]) -> Result<Option<Model>> {
         let model = (!file.is_empty()).then(|| model_file::decode(file)).transpose()?;
         let fits = model.iter().try_for_each(|model| self.blueprint.spec.check_fits(&model.spec));
@@ -116,6 +125,8 @@ impl Steward {
     /// The same, for all that the service says.
     pub fn hear(&mut self, Offer { model: file, pinned, withdrawn }: Offer) -> Result<()> {
         let (model, current) = (self.decode(&file)?, self.fitter.current());
+        let learned = model.as_ref().and_then(|model| model.origin.as_ref());
+        learned.zip(self.vehicle.as_ref()).map_or(Ok(()), |(learned, vehicle)| learned.check_suits(vehicle))?;
         // A version that is no longer kept is not listed, but the service goes back only if it was withdrawn.
         let is_gone =
             |served: u64| withdrawn.contains(&served) || model.as_ref().is_some_and(|model| model.version < served);

@@ -142,6 +142,7 @@ impl Client {
                 reply = downlink.message() => match reply?.map(|reply| reply.message) {
                     Some(Some(downlink::Message::Ack(_))) => unacknowledged = unacknowledged.saturating_sub(1),
                     Some(Some(downlink::Message::Offer(offer))) => drop(self.offers.send_replace(offer)),
+                    Some(Some(downlink::Message::Warning(text))) => tracing::warn!("from the service: {text:.1000}"),
                     Some(None) => {}
                     None => bail!("the service ended the call"),
                 },

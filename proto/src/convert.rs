@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use dmrac_control::label::Sample;
+use dmrac_control::origin::{Nominal, Origin};
 use dmrac_control::spec::{ChannelSpec, InputSpec, Labels};
 use dmrac_control::{Spec, check};
 
@@ -37,7 +38,33 @@ impl From<&Spec> for v1::Spec {
     }
 }
 
+impl From<Origin> for v1::Origin {
+    fn from(Origin { simulated, vehicle }: Origin) -> Self {
+        use v1::origin::{Linear, Multirotor, Vehicle};
+        let vehicle = match vehicle {
+            Nominal::Multirotor { mass, max_thrust, command } => {
+                Vehicle::Multirotor(Multirotor { mass, max_thrust, command })
+            }
+            Nominal::Linear { a, b } => Vehicle::Linear(Linear { a, b }),
+        };
+        Self { simulated, vehicle: Some(vehicle) }
+    }
+}
+
 impl v1::Hello {
+    pub fn checked_origin(&self) -> Result<Option<Origin>> {
+        use v1::origin::{Linear, Multirotor, Vehicle};
+        let Some(v1::Origin { simulated, vehicle }) = self.origin.clone() else { return Ok(None) };
+        let vehicle = match vehicle.context("origin.vehicle: missing or unknown")? {
+            Vehicle::Multirotor(Multirotor { mass, max_thrust, command }) => {
+                Nominal::Multirotor { mass, max_thrust, command }
+            }
+            Vehicle::Linear(Linear { a, b }) => Nominal::Linear { a, b },
+        };
+        let origin = Origin { simulated, vehicle };
+        origin.check().map(|()| Some(origin))
+    }
+
     /// Checks the names, and returns the specification.
     pub fn checked_spec(&self) -> Result<Spec> {
         check_name("vehicle", &self.vehicle)?;

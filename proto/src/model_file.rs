@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use dmrac_control::features::{Basis, Deep};
 use dmrac_control::model::{Calibration, Extractor, Prior, Scaling};
 use dmrac_control::network::Layer;
+use dmrac_control::origin::Origin;
 use dmrac_control::{Model, Spec};
 use nalgebra::DMatrix;
 use safetensors::tensor::TensorView;
@@ -30,6 +31,13 @@ struct Header {
     familiar: f32,
     calibration: Option<Calibration>,
     crc32: u32,
+    /// It has a checksum of its own, so that readers that do not know it still find `crc32` right.
+    origin: Option<Origin>,
+    origin_crc32: Option<u32>,
+}
+
+fn crc32_of(origin: &Option<Origin>) -> Result<Option<u32>> {
+    Ok(origin.as_ref().map(serde_json::to_vec).transpose()?.map(|json| crc32fast::hash(&json)))
 }
 
 /// Tensors by name: type, shape and little-endian bytes.
@@ -123,6 +131,8 @@ pub fn encode(model: &Model) -> Result<Vec<u8>> {
         familiar: model.familiar,
         calibration: model.calibration,
         crc32: 0,
+        origin: model.origin.clone(),
+        origin_crc32: crc32_of(&model.origin)?,
     };
     header.crc32 = tensors.crc32(&header)?;
     let views = tensors
@@ -157,7 +167,8 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
     let stored = SafeTensors::deserialize(bytes)?.tensors().into_iter();
     let tensors =
         Tensors(stored.map(|(name, view)| (name, (view.dtype(), view.shape().into(), view.data().into()))).collect());
-    ensure!(tensors.crc32(&header)? == header.crc32, "it is corrupt: its checksum does not match");
+    let sound = tensors.crc32(&header)? == header.crc32 && crc32_of(&header.origin)? == header.origin_crc32;
+    ensure!(sound, "it is corrupt: its checksum does not match");
 
     let ([_, features], averages) = tensors.f32s("average")?;
     let mut networks: Vec<Extractor> =
@@ -180,6 +191,7 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
         draws: networks,
         familiar: header.familiar,
         calibration: header.calibration,
+        origin: header.origin,
         prior: Prior {
             mean: DMatrix::from_row_slice(terms, outputs, &mean),
             covariance: covariance

@@ -55,6 +55,9 @@ enum Action {
     Import {
         fleet: String,
         model: PathBuf,
+        /// Publish it even if it was learned on another airframe, or in simulation for real vehicles
+        #[arg(long)]
+        accept_unlike: bool,
         #[command(flatten)]
         service: Service,
     },
@@ -161,6 +164,7 @@ fn summarise(fleet: &Fleet, output: Output) -> Result<()> {
     let connected = fleet.vehicles.iter().filter(|vehicle| vehicle.connected).count();
     let Fleet { fleet: name, buffered, capacity, .. } = fleet;
     output.text(format!("{name}: {model}, {connected} vehicle(s) connected, {buffered} of {capacity} samples"))?;
+    fleet.origin.iter().try_for_each(|origin| output.text(format!("  for vehicles like {origin}")))?;
     let damaged = fleet.damaged.iter().map(|file| format!("a damaged file was set aside: {file}"));
     fleet.trouble.clone().into_iter().chain(damaged).try_for_each(|text| output.text(format!("  ! {text}")))?;
     output.object(fleet)
@@ -225,9 +229,16 @@ pub fn run(Arguments { action }: Arguments, output: Output) -> Result<()> {
             output.text(format!("wrote version {version} to {}", out.display()))?;
             return output.object(&json!({"fleet": model.fleet, "model_version": version, "file": out}));
         }
-        Action::Import { fleet, model, service } => {
-            let request =
-                ModelFile { fleet: fleet.clone(), file: model_file::encode(&model_file::read(&model)?)?.into() };
+        Action::Import { fleet, model: path, accept_unlike, service } => {
+            let mut model = model_file::read(&path)?;
+            if model.origin.is_none() {
+                tracing::warn!(
+                    "{} does not say what it was learned on, so the fleet cannot check that",
+                    path.display()
+                );
+            }
+            model.origin.take_if(|_| accept_unlike);
+            let request = ModelFile { fleet: fleet.clone(), file: model_file::encode(&model)?.into() };
             service.call(&fleet, async |client| client.import(request).await)?
         }
         Action::Enrol { who, out } => {

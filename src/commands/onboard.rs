@@ -34,6 +34,9 @@ pub struct Arguments {
     /// The file from `dmrac fleet enrol`, for an https:// service. It also gives the name and the fleet
     #[arg(long, value_name = "FILE")]
     credentials: Option<String>,
+    /// Fly models that were learned on another airframe, or in simulation, and share a fleet with such vehicles
+    #[arg(long)]
+    accept_unlike: bool,
     /// Record to this new MCAP file [default: dmrac-vehicle/logs/NAME-TIME.mcap]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -53,6 +56,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let Arguments { offboard, name, fleet, credentials, .. } = arguments;
     for (key, value) in [("offboard", offboard), ("name", name), ("fleet", fleet), ("credentials", credentials)] {
         value.into_iter().for_each(|value| document.set(&format!("onboard.{key}"), value));
+    }
+    if arguments.accept_unlike {
+        document.set("onboard.accept_unlike", true);
     }
     if arguments.no_log {
         document.set("onboard.record", false);

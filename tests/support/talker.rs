@@ -23,7 +23,7 @@ pub static FLIGHT: LazyLock<(Spec, Vec<Sample>, Vec<u8>)> = LazyLock::new(|| {
 });
 
 pub fn hello(name: &str) -> v1::Hello {
-    v1::Hello { vehicle: name.into(), fleet: FLEET.into(), spec: Some((&FLIGHT.0).into()) }
+    v1::Hello { vehicle: name.into(), fleet: FLEET.into(), spec: Some((&FLIGHT.0).into()), origin: None }
 }
 
 pub struct Talker {

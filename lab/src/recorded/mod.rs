@@ -15,9 +15,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use dmrac_control::label::{Labeller, Sample};
 use dmrac_control::model::Calibration;
+use dmrac_control::origin::{Nominal, Origin};
 use dmrac_control::signal::Observation;
 use dmrac_control::{Config, Spec};
-use dmrac_onboard::log::{Reader, Replay, Substitute};
+use dmrac_onboard::log::{Entry, Reader, Replay, Substitute};
 
 pub use self::calibration::Estimates;
 pub use self::columns::Columns;
@@ -55,6 +56,16 @@ impl Recording {
         let substitute = Substitute { law: Some(law.into()), model: None };
         let replay = self.blame(Replay::new(&Reader::open(&self.path)?.setup, Some(substitute)))?;
         Ok((replay.config, replay.spec))
+    }
+
+    /// Of a log: the vehicle that flew. One from release 0.1 does not say whether that was a simulator.
+    fn origin(&self) -> Result<(Nominal, Option<bool>)> {
+        let mut log = Reader::open(&self.path)?;
+        let config = self.blame(Replay::new(&log.setup, None))?.config;
+        let at_first = log.setup.simulated;
+        let turns_out =
+            at_first == Some(false) && log.any(|entry| matches!(entry, Ok(Entry::Event(event)) if event.simulated));
+        Ok((Origin::of(&config, false)?.vehicle, at_first.map(|simulated| simulated || turns_out)))
     }
 
     /// A multirotor's flight, tick by tick.

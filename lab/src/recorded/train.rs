@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::model::Calibration;
+use dmrac_control::origin::Origin;
 use dmrac_control::{Config, Model, Spec};
 use dmrac_offboard::learner::{Learner, Settings, Source};
 
@@ -54,6 +55,26 @@ fn specification(recordings: &[Recording], controller: &Config) -> Result<(Spec,
     Ok((spec, config.multirotor.is_some()))
 }
 
+/// The vehicle that flew, and whether all the flights are of one airframe. It is simulated if any flight was. CSV files
+/// and logs of release 0.1 do not say enough.
+fn origin(recordings: &[Recording]) -> Result<(Option<Origin>, bool)> {
+    let logs = recordings.iter().filter(|one| one.columns.is_none());
+    let flown: Vec<_> = logs.map(Recording::origin).collect::<Result<_>>()?;
+    let Some((first, _)) = flown.first() else { return Ok((None, true)) };
+    if let Some(odd) = flown.iter().position(|(vehicle, _)| !vehicle.is_like(first)) {
+        let [first, odd] = [0, odd].map(|at| recordings[at].path.display());
+        tracing::warn!(
+            "{first} and {odd} are of unlike airframes, so the model is of neither, and no airframe is estimated"
+        );
+        return Ok((None, false));
+    }
+    let simulated = match flown.iter().map(|(_, simulated)| *simulated).max().flatten() {
+        Some(false) if flown.iter().any(|(_, simulated)| simulated.is_none()) => None,
+        simulated => simulated,
+    };
+    Ok((simulated.map(|simulated| Origin { simulated, vehicle: first.clone() }), true))
+}
+
 /// The model is for the law of `controller`. For CSV files it also has that one's features, and for logs their own.
 pub fn train(
     recordings: &[Recording],
@@ -62,7 +83,8 @@ pub fn train(
     advance: impl Fn(),
 ) -> Result<Trained> {
     let (spec, multirotor) = specification(recordings, controller)?;
-    let estimates = multirotor.then(|| Estimates::of(recordings)).transpose()?;
+    let (origin, one_airframe) = origin(recordings)?;
+    let estimates = (multirotor && one_airframe).then(|| Estimates::of(recordings)).transpose()?;
     let calibration = estimates.map(|estimates| estimates.calibration).filter(|_| recordings[0].columns.is_some());
     advance();
 
@@ -93,5 +115,5 @@ pub fn train(
         Some((name.to_string(), format!("{fate}: {}", standing.suspicion?)))
     };
     let doubts = learner.standings().into_iter().filter_map(doubt).collect();
-    Ok(Trained { model: Model { version: 1, calibration, ..model }, samples, loss_ratio, estimates, doubts })
+    Ok(Trained { model: Model { version: 1, calibration, origin, ..model }, samples, loss_ratio, estimates, doubts })
 }

@@ -66,9 +66,11 @@ impl Catalogue {
         Ok(self.sound(Ledger::newest)?.map(|(model, _)| model))
     }
 
-    pub fn offer(&mut self) -> Result<v1::Offer> {
-        let model = self.sound(Ledger::served)?.map(|(_, file)| file).unwrap_or_default().into();
-        Ok(v1::Offer { model, pinned: self.ledger.pinned.is_some(), withdrawn: self.ledger.withdrawn() })
+    /// Also returns the model in it.
+    pub fn offer(&mut self) -> Result<(v1::Offer, Option<Model>)> {
+        let (served, file) = self.sound(Ledger::served)?.unzip();
+        let (pinned, withdrawn) = (self.ledger.pinned.is_some(), self.ledger.withdrawn());
+        Ok((v1::Offer { model: file.unwrap_or_default().into(), pinned, withdrawn }, served))
     }
 
     /// A version and its file: the one that is named, or else the one that is served.
@@ -96,7 +98,8 @@ impl Catalogue {
     /// Stores `model` as the next version, and returns that. The ledger need not be stored yet: its file is enough.
     pub fn publish(&mut self, model: &Model, loss: Option<f64>) -> Result<u64> {
         let version = self.ledger.highest.max(self.store.highest()?) + 1;
-        self.store.add_model(version, &model_file::encode(&Model { version, ..model.clone() })?)?;
+        let origin = self.ledger.origin.clone().or(model.origin.clone());
+        self.store.add_model(version, &model_file::encode(&Model { version, origin, ..model.clone() })?)?;
         self.ledger.highest = version;
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
         self.ledger.models.insert(version, Entry::new(now, loss));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dmrac_control::Spec;
+use dmrac_control::origin::Origin;
 use dmrac_proto::v1::{self, verdict::Opinion};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ impl Entry {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ledger {
     pub spec: Spec,
+    /// That of the first vehicle that stated one.
+    #[serde(default)]
+    pub origin: Option<Origin>,
     /// No version up to this one is ever used again.
     pub highest: u64,
     pub pinned: Option<u64>,
@@ -42,7 +46,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(spec: Spec) -> Self {
-        Self { spec, highest: 0, pinned: None, models: BTreeMap::new() }
+        Self { spec, origin: None, highest: 0, pinned: None, models: BTreeMap::new() }
     }
 
     /// The newest version before `end` that stands.

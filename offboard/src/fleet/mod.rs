@@ -3,6 +3,7 @@
 
 mod catalogue;
 mod ledger;
+mod membership;
 mod roster;
 mod turns;
 mod worker;
@@ -13,10 +14,13 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use dmrac_control::Spec;
+use dmrac_control::origin::Origin;
 use dmrac_proto::v1;
 use tokio::sync::{oneshot, watch};
 
 use self::catalogue::Catalogue;
+pub(crate) use self::membership::Admission;
+use self::membership::Membership;
 use self::roster::Roster;
 pub(crate) use self::roster::Vehicle;
 pub(crate) use self::worker::Worker;
@@ -43,10 +47,11 @@ struct Board {
     offer: watch::Sender<v1::Offer>,
     bulletin: watch::Sender<Bulletin>,
     roster: Roster,
+    membership: Membership,
 }
 
 pub(crate) struct Fleet {
-    name: String,
+    pub name: String,
     pub spec: Spec,
     work: mpsc::Sender<Work>,
     board: Arc<Board>,
@@ -59,7 +64,9 @@ impl Fleet {
     pub fn start(name: &str, spec: Option<&Spec>, settings: &Settings) -> Result<Option<Self>> {
         let span = tracing::info_span!("fleet", name);
         let Some(catalogue) = Catalogue::open(Store::open(&settings.data, name)?, spec)? else { return Ok(None) };
-        let (spec, board, (work, queue)) = (catalogue.ledger.spec.clone(), Arc::<Board>::default(), mpsc::channel());
+        let board =
+            Arc::new(Board { membership: Membership::new(catalogue.ledger.origin.clone()), ..Board::default() });
+        let (spec, (work, queue)) = (catalogue.ledger.spec.clone(), mpsc::channel());
         let worker = Worker::new(catalogue, &settings.learner, board.clone())?;
         std::thread::Builder::new().name("learner".into()).spawn(move || span.in_scope(|| worker.run(&queue)))?;
         Ok(Some(Self { name: name.into(), spec, work, board, samples: 0.into() }))
@@ -67,6 +74,15 @@ impl Fleet {
 
     pub fn offers(&self) -> watch::Receiver<v1::Offer> {
         self.board.offer.subscribe()
+    }
+
+    pub fn admit(&self, vehicle: &Origin) -> Admission {
+        self.board.membership.admit(vehicle)
+    }
+
+    /// Whether another vehicle is connected under this one's name.
+    pub fn has_namesake(&self, vehicle: &Arc<Vehicle>) -> bool {
+        self.board.roster.has_namesake(vehicle)
     }
 
     /// Nothing, if the name has `most` connections already.
@@ -108,11 +124,14 @@ impl Fleet {
         let describe = |vehicle: &Arc<Vehicle>| {
             let (held, standing) = bulletin.standings.get(&vehicle.source.vehicle).copied().unwrap_or_default();
             let (weight, suspicion) = (standing.weight, standing.suspicion.map(|suspicion| suspicion.to_string()));
+            let suspicion =
+                suspicion.or(self.has_namesake(vehicle).then(|| "another vehicle has the same name".into()));
             v1::Vehicle { buffered: held as u64, weight, suspicion, unit: unit.into(), ..vehicle.status() }
         };
         let mut vehicles: Vec<v1::Vehicle> = self.board.roster.all().iter().map(describe).collect();
         vehicles.sort_by(|a, b| a.name.cmp(&b.name));
         let samples = self.samples.load(Ordering::Relaxed);
-        v1::Fleet { fleet: self.name.clone(), vehicles, samples, ..bulletin.fleet.clone() }
+        let origin = self.board.membership.origin().map(|origin| origin.to_string());
+        v1::Fleet { fleet: self.name.clone(), vehicles, samples, origin, ..bulletin.fleet.clone() }
     }
 }

@@ -17,6 +17,9 @@ const MAILBOX: usize = 512;
 /// Vehicles that have left stay listed for this long, unless there are more names than this.
 const MEMORY: Duration = Duration::from_secs(600);
 const MAX_NAMES: usize = 8192;
+/// A vehicle that connects again leaves its old connection open for a while, but silent. Two connections that both
+/// still speak this long after the later one began are two vehicles.
+const OVERLAP: Duration = Duration::from_secs(1);
 
 /// What the learner has yet to see.
 #[derive(Default)]
@@ -35,6 +38,7 @@ struct Desk {
 
 pub struct Vehicle {
     pub source: Source,
+    joined: Instant,
     desk: Mutex<Desk>,
 }
 
@@ -106,9 +110,19 @@ impl Roster {
         namesakes.retain(|vehicle| vehicle.is_connected());
         let desk =
             Desk { mail: None, condition: Default::default(), heard: Instant::now(), samples: 0, connected: true };
-        let vehicle = (namesakes.len() < most).then(|| Arc::new(Vehicle { source, desk: desk.into() }))?;
+        let vehicle = (namesakes.len() < most)
+            .then(|| Arc::new(Vehicle { source, joined: Instant::now(), desk: desk.into() }))?;
         namesakes.push(vehicle.clone());
         Some(vehicle)
+    }
+
+    pub fn has_namesake(&self, vehicle: &Arc<Vehicle>) -> bool {
+        let speaks_after = |one: &Vehicle, time: Instant| one.is_connected() && one.desk().heard > time + OVERLAP;
+        let overlaps = |other: &Arc<Vehicle>| {
+            let since = other.joined.max(vehicle.joined);
+            !Arc::ptr_eq(other, vehicle) && speaks_after(other, since) && speaks_after(vehicle, since)
+        };
+        self.0.get(&vehicle.source.vehicle).is_some_and(|namesakes| namesakes.iter().any(overlaps))
     }
 
     pub fn all(&self) -> Vec<Arc<Vehicle>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmrac_control::Model;
 use dmrac_proto::v1;
 use dmrac_proto::v1::verdict::Opinion;
@@ -85,6 +85,7 @@ impl Worker {
                 .for_each(|ended| self.learner.end(ended));
             // What arrives while these are dealt with waits, so that no flood can keep training from its turn.
             for work in first.into_iter().chain(queue.try_iter()).collect::<Vec<_>>() {
+                self.catalogue.ledger.origin = self.board.membership.origin();
                 match work {
                     Work::Visit(vehicle) => self.visit(&vehicle),
                     Work::Operate(operation) => operation(&mut self),
@@ -172,13 +173,20 @@ impl Worker {
     /// Publishes a model that was trained elsewhere.
     pub fn import(&mut self, model: &Model) -> Result<()> {
         self.catalogue.ledger.spec.check_joins(&model.spec).context("the model does not fit the fleet")?;
+        if let Some((learned, fleet)) = model.origin.as_ref().zip(self.catalogue.ledger.origin.as_ref()) {
+            ensure!(
+                learned.suits(fleet),
+                "the model was learned on {learned}, and the fleet is for {fleet}. To publish it anyway, add --accept-unlike"
+            );
+        }
         self.catalogue.publish(model, None)?;
         self.catalogue.save()
     }
 
     /// Brings the vehicles, the learner and the status in line with the catalogue.
     pub(super) fn announce(&mut self) -> Result<()> {
-        let offer = self.catalogue.offer()?;
+        let (offer, served) = self.catalogue.offer()?;
+        self.board.membership.serve(served);
         self.board.offer.send_if_modified(|last| std::mem::replace(last, offer) != *last);
         if self.basis != self.catalogue.ledger.newest() {
             self.learner.go_back_to(self.catalogue.newest()?)?;

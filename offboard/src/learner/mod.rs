@@ -219,6 +219,7 @@ impl Learner {
             draws: Vec::new(),
             familiar: 0.0,
             calibration: None,
+            origin: self.published.as_ref().and_then(|model| model.origin.clone()),
             prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
         }
     }

@@ -45,6 +45,12 @@ impl Claim {
     }
 }
 
+/// Tells the service's user and the vehicle's.
+async fn warn(claim: &Claim, replies: &Replies, warning: String) {
+    tracing::warn!(vehicle = claim.hello.vehicle, "{warning}");
+    replies.send_timeout(Ok(Downlink { message: Some(downlink::Message::Warning(warning)) }), STALL).await.ok();
+}
+
 /// Until the vehicle leaves.
 async fn converse(
     claim: &Claim,
@@ -58,6 +64,7 @@ async fn converse(
     let mut recheck = tokio::time::interval(RECHECK);
     // The time by which all that it has sent would have arrived at the greatest rate.
     let mut paid_until = Instant::now();
+    let mut shares_name = false;
     loop {
         let reply = tokio::select! {
             _ = recheck.tick(), if claim.authority.is_some() => {
@@ -77,6 +84,11 @@ async fn converse(
                     return Err(Status::resource_exhausted(format!(
                         "a vehicle may send {MAX_SAMPLES} samples a second, in {MAX_BATCHES} batches"
                     )));
+                }
+                if !std::mem::replace(&mut shares_name, fleet.has_namesake(vehicle)) && shares_name {
+                    let name = &claim.hello.vehicle;
+                    let warning = format!("another vehicle of this fleet is also called {name}; give each its own --name or credentials");
+                    warn(claim, replies, warning).await;
                 }
                 downlink::Message::Ack(Ack {})
             }
@@ -99,25 +111,26 @@ impl Learning for Service {
             return Err(Status::invalid_argument("the first message must be a hello"));
         };
         let spec = hello.checked_spec().map_err(invalid)?;
+        let origin = hello.checked_origin().map_err(invalid)?;
         let claim = Claim { hello, certificate, authority: self.authority.clone() };
         claim.check()?;
 
         let Hello { vehicle: name, fleet: fleet_name, .. } = &claim.hello;
         let full = |_| Status::resource_exhausted(format!("the service holds at most {MAX_VEHICLES} vehicles"));
         let place = self.places.clone().try_acquire_owned().map_err(full)?;
-        let fleet = self.find_or_start(fleet_name, &spec)?;
-        let misfit =
-            |error| format!("this vehicle does not fit the fleet {fleet_name}: {error}. Name another in onboard.fleet");
-        spec.check_joins(&fleet.spec).map_err(|error| Status::failed_precondition(misfit(error)))?;
+        let (fleet, warning) = self.place(fleet_name, &spec, origin.as_ref())?;
         let source =
             Source { vehicle: name.as_str().into(), connection: self.connections.fetch_add(1, Ordering::Relaxed) };
         let vehicle = fleet.join(source, MAX_NAMESAKES).ok_or_else(|| {
             Status::resource_exhausted(format!("{MAX_NAMESAKES} vehicles are called {name}; give each its own --name"))
         })?;
-        tracing::info!(vehicle = name, fleet = fleet_name, "joined");
+        tracing::info!(vehicle = name, fleet = fleet.name, "joined");
 
         let (replies, downlink) = mpsc::channel(2);
         tokio::spawn(async move {
+            if let Some(warning) = warning {
+                warn(&claim, &replies, warning).await;
+            }
             let ending = converse(&claim, &fleet, &vehicle, uplink, &replies).await;
             tracing::info!(vehicle = claim.hello.vehicle, why = ending.as_ref().err().map(Status::message), "left");
             fleet.leave(vehicle);

@@ -9,16 +9,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use dashmap::DashMap;
 use dmrac_control::Spec;
+use dmrac_control::origin::Origin;
+use dmrac_proto::convert::check_name;
 use dmrac_proto::v1;
 use rustls_pki_types::CertificateDer;
 use tokio::sync::Semaphore;
 use tonic::{Request, Status};
 
 use crate::authority::Authority;
-use crate::fleet::{Fleet, Worker};
+use crate::fleet::{Admission, Fleet, Worker};
 use crate::{Settings, store};
 
 const MAX_FLEETS: usize = 64;
+/// The most fleets that unlike vehicles may start beside the one that they name, so that no member can use them all up.
+const MAX_UNLIKE: usize = 8;
 const MAX_VEHICLES: usize = 4096;
 /// More than twice the largest batch.
 pub(crate) const MAX_UPLINK_BYTES: usize = 256 << 10;
@@ -73,6 +77,40 @@ impl Service {
             Ok(fleet)
         };
         self.find(name).map_or_else(|| tokio::task::block_in_place(start), Ok)
+    }
+
+    /// The fleet in which a vehicle that names `name` learns, and what its user should know about that.
+    fn place(&self, name: &str, spec: &Spec, origin: Option<&Origin>) -> Result<(Arc<Fleet>, Option<String>), Status> {
+        let misfit = |cause: String| {
+            Status::failed_precondition(format!(
+                "this vehicle does not fit the fleet {name}: {cause}. Name another in onboard.fleet"
+            ))
+        };
+        let fleet = self.find_or_start(name, spec)?;
+        spec.check_joins(&fleet.spec).map_err(|error| misfit(error.to_string()))?;
+        let Some(origin) = origin else { return Ok((fleet, None)) };
+        let difference = match fleet.admit(origin) {
+            Admission::Alike => return Ok((fleet, None)),
+            Admission::Presumed => {
+                let warning = format!(
+                    "the model of the fleet {name} does not say what it was learned on; the fleet is now for {origin}"
+                );
+                return Ok((fleet, Some(warning)));
+            }
+            Admission::Unlike(theirs) => format!("the fleet is for {theirs}, and this is {origin}"),
+        };
+        let names = (1..=MAX_UNLIKE).map(|number| format!("{name}.unlike-{number}"));
+        for apart in names.filter(|apart| check_name("", apart).is_ok()) {
+            let fleet = self.find_or_start(&apart, spec)?;
+            if spec.check_joins(&fleet.spec).is_ok() && !matches!(fleet.admit(origin), Admission::Unlike(_)) {
+                let warning = format!(
+                    "learning in the fleet {apart}, and not in {name}: {difference}. Name its own fleet in onboard.fleet, or \
+                     share the models with onboard.accept_unlike = true"
+                );
+                return Ok((fleet, Some(warning)));
+            }
+        }
+        Err(misfit(difference))
     }
 
     fn all(&self) -> Vec<Arc<Fleet>> {

@@ -37,12 +37,18 @@ impl Journal {
             law: control.law.clone(),
             configuration: toml::to_string(table)?,
             model: model.as_ref().map(model_file::encode).transpose()?.unwrap_or_default().into(),
+            simulated: Some(onboard.is_simulated()),
         }));
         Ok(())
     }
 
     pub fn note(&mut self, text: String) {
-        self.recorder.record(Entry::Event(v1::Event { t: self.t, text }));
+        self.recorder.record(Entry::Event(v1::Event { t: self.t, text, simulated: false }));
+    }
+
+    /// Says that the vehicle has turned out to be a simulator.
+    pub(crate) fn note_simulated(&mut self, text: String) {
+        self.recorder.record(Entry::Event(v1::Event { t: self.t, text, simulated: true }));
     }
 
     /// Takes each event of the steward's poll. [`Self::catch_up`] must come after the poll, so that a decision is in the

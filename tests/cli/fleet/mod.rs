@@ -3,6 +3,7 @@
 mod durability;
 mod limits;
 mod network;
+mod origins;
 mod security;
 mod sharing;
 

@@ -9,7 +9,7 @@ use crate::daemons::{ONBOARD, exchange, model_in_use, plant};
 use crate::support::talker::{FLEET, Talker};
 use crate::{Daemon, dmrac, refusal, wait_until};
 
-fn hover_until_it_flies(lab: &Lab, log: &str, version: u64) {
+pub fn hover_until_it_flies(lab: &Lab, log: &str, version: u64) {
     let daemon = Daemon::start(lab.path(), &format!("{ONBOARD} --offboard {} --log {log}", lab.service.url));
     let (socket, mut t) = (plant(&daemon), 0.0);
     wait_until("the model was flown", || {
