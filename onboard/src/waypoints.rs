@@ -17,11 +17,14 @@ pub fn parse(text: &str) -> Result<Vec<Vec<f64>>> {
         COLUMNS.map(|(names, units)| Column { names: names.iter().map(|name| name.to_string()).collect(), units });
     let (mut sheet, mut rows) = (Sheet::new(text.as_bytes(), columns.into())?, Vec::<Vec<f64>>::new());
     while let Some(cells) = sheet.row()? {
-        let (row, line) = (cells.iter().copied().collect::<Option<Vec<f64>>>(), sheet.line());
-        let row = row.with_context(|| format!("line {line}: a cell is empty"))?;
+        let row = cells.iter().copied().collect::<Option<Vec<f64>>>();
+        let lacking = cells.iter().position(Option::is_none).map_or("", |at| COLUMNS[at].0[0]);
+        let row =
+            row.with_context(|| format!("line {}: a cell is empty, or says that {lacking} is missing", sheet.line()))?;
         ensure!(
             rows.last().is_none_or(|last| row[0] > last[0]),
-            "line {line}: the time {} is not after the one before it",
+            "line {}: the time {} is not after the one before it",
+            sheet.line(),
             row[0]
         );
         rows.push(row);

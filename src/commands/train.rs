@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use dmrac_control::Law;
+use dmrac_control::{GRAVITY, Law};
+use dmrac_lab::recorded::Estimates;
 use dmrac_lab::recorded::train::{self, Trained};
 use dmrac_onboard::Configuration;
 use dmrac_proto::model_file;
@@ -36,6 +37,38 @@ pub struct Arguments {
     assignments: Assignments,
 }
 
+/// What the flights show of the airframe, and what to fly for the rest. Only a log's commands are `in_newtons`.
+fn advice(found: &Estimates, in_newtons: bool) -> Vec<String> {
+    let pushed = format!("The air pushed the vehicle sideways with {:.0}% of its weight.", 100.0 * found.side_force);
+    let mut lines = vec![match found.hover.zip(found.hover_uncertainty) {
+        Some((hover, half)) if in_newtons => format!(
+            "Estimated mass, from the thrust of a hover: {:.4} kg (± {:.4} kg).",
+            hover / GRAVITY,
+            half / GRAVITY
+        ),
+        Some((hover, half)) => format!("Estimated command of a hover: {hover:.3} (± {half:.3}) of its range."),
+        None => format!(
+            "These flights do not show the thrust of a hover. {pushed} Fly at least 10 s, gently, in calm air and with a \
+             constant load."
+        ),
+    }];
+    let times = [
+        ("multirotor.delay", found.delay, found.delay_uncertainty),
+        ("multirotor.motor_lag", found.motor_lag, found.motor_lag_uncertainty),
+        ("delay plus motor lag", found.latency, found.latency_uncertainty),
+    ];
+    lines.extend(times.iter().filter_map(|(name, time, half)| {
+        Some(format!("Estimated {name}: {:.0} ms (± {:.0} ms).", 1e3 * (*time)?, (1e3 * (*half)?).ceil()))
+    }));
+    if found.delay.is_none() || found.motor_lag.is_none() {
+        let apart = if found.latency.is_some() { " apart" } else { "" };
+        lines.push(format!(
+            "These flights do not show the delay and the lag{apart}. Fly briskly up and down in calm air."
+        ));
+    }
+    lines
+}
+
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let recordings = arguments.flights.open()?;
     let mut controller = Configuration::read(Document::load(Kind::Controller, &arguments.controller)?)?.control;
@@ -60,21 +93,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     output.text(format!("Wrote {out}, from {samples} samples of {flights} flight(s)."))?;
     output
         .text(format!("On held-out samples its squared error is {loss_ratio:.2} of that of the linear terms alone."))?;
-    if let Some(found) = estimates {
-        output.text(match model.calibration {
-            Some(_) => format!("Hover takes {:.3} of the thrust's range.", found.hover),
-            None => format!(
-                "Hover takes {:.3} N, as for multirotor.mass = {:.4}.",
-                found.hover,
-                found.hover / dmrac_control::GRAVITY
-            ),
-        })?;
-        output.text(match found.delay.zip(found.motor_lag) {
-            Some((delay, lag)) => {
-                format!("The thrust suits multirotor.delay = {delay:.3} and multirotor.motor_lag = {lag:.3}.")
-            }
-            None => "The thrust varies too little to show the delay and the lag; fly up and down.".into(),
-        })?;
-    }
+    let advice = estimates.map(|found| advice(&found, model.calibration.is_none()));
+    advice.into_iter().flatten().try_for_each(|line| output.text(line))?;
     output.object(&json!({"model": arguments.out, "flights": flights, "samples": samples, "loss_ratio": loss_ratio, "estimates": estimates}))
 }

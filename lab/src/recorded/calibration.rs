@@ -10,8 +10,7 @@ use anyhow::{Result, ensure};
 use dmrac_control::delay::Lag;
 use dmrac_control::model::Calibration;
 use dmrac_control::{GRAVITY, blend};
-use nalgebra::{SMatrix, SVector};
-use serde::Serialize;
+use nalgebra::{SMatrix, SVector, Vector3};
 
 use super::Recording;
 use super::track::Moment;
@@ -30,33 +29,55 @@ const CURVES: [(bool, bool); 3] = [(false, false), (true, false), (true, true)];
 /// Below this share of the fast force explained, the flights do not show the delay and the lag.
 const MIN_EXPLAINED: f64 = 0.2;
 
-#[derive(Clone, Copy, Serialize)]
-pub struct Estimates {
+/// The delay and the lag are also found for each of this many folds, which take turns at this many seconds of flight.
+/// That is several times the memory of the filters, so the folds' errors are nearly independent.
+pub(super) const FOLDS: usize = 5;
+const TURN: f64 = 2.0;
+
+/// The best fit, and the evidence from which [`super::Estimates`] judges how far it can be trusted.
+pub(super) struct Fit {
+    pub calibration: Calibration,
     /// The mean command that carries the weight: newtons in a log, and a share of the range in a CSV file.
     pub hover: f64,
-    /// In seconds. Their sum is more certain than either.
-    pub delay: Option<f64>,
-    pub motor_lag: Option<f64>,
-    #[serde(skip)]
-    pub calibration: Calibration,
+    /// The same in each quarter of the flying time.
+    pub quarters: [f64; 4],
+    pub seconds: f64,
+    /// The mean square of the slow specific force across the thrust axis, in g². Only the air can push that way.
+    pub side_force: f64,
+    /// The mean speed along the thrust axis, m/s.
+    pub climb: f64,
+    pub timing: Option<Timing>,
+    pub folds: [Option<Timing>; FOLDS],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timing {
+    pub delay: f64,
+    pub lag: f64,
+    /// The share of the fast force that the thrust explains.
+    pub explained: f64,
+    /// Whether the delay or the lag is the longest on the grid, so that the true one may be longer.
+    pub at_limit: bool,
 }
 
 /// The force, and then what else moves it: the speed along the axis, the square of that across it, and the axis's
 /// level parts, by which a steady wind blows along it.
 type Outcome = SVector<f64, 5>;
 
-/// Calls `visit` at each step with the seconds since a gap, the outcome, and the moment whose commands hold.
-fn resample(recording: &Recording, mut visit: impl FnMut(f64, Outcome, &Moment)) -> Result<()> {
+/// Calls `visit` at each step with the seconds since a gap, the outcome, the specific force across the thrust axis, and
+/// the moment whose commands hold.
+fn resample(recording: &Recording, mut visit: impl FnMut(f64, Outcome, Vector3<f64>, &Moment)) -> Result<()> {
     let (mut before, mut began, mut steps) = (Moment::default(), 0.0, 0.0);
     recording.moments(|now| {
         if now.dt == 0.0 {
             (began, steps) = (now.t, 0.0);
         }
         let (axis, velocity) = ((before.axis + now.axis).normalize(), (before.velocity + now.velocity) / 2.0);
-        let force = (now.velocity - before.velocity).dot(&axis) / now.dt + GRAVITY * axis.z;
+        let specific = (now.velocity - before.velocity) / now.dt + Vector3::z() * GRAVITY;
+        let force = specific.dot(&axis);
         let outcome = Outcome::new(force, velocity.dot(&axis), velocity.cross(&axis).norm_squared(), axis.x, axis.y);
         while began + (steps + 0.5) * STEP < now.t {
-            visit(steps * STEP, outcome, &before);
+            visit(steps * STEP, outcome, specific - axis * force, &before);
             steps += 1.0;
         }
         before = *now;
@@ -74,19 +95,27 @@ fn explained(own: f64, shared: &Outcome, outcomes: &SMatrix<f64, 5, 5>) -> f64 {
     (both * both.abs() / dd / ff).max(0.0)
 }
 
-/// The curve that best explains the slow part within each flight, and the mean command at hover.
-fn curve(recordings: &[Recording]) -> Result<(Calibration, f64)> {
+/// All that the slow part shows. The curve is the one that best explains it within each flight.
+fn curve(recordings: &[Recording]) -> Result<Fit> {
     let curves = CURVES.map(|(squared, battery)| Calibration { squared, battery, ..Calibration::linear(1.0) });
     // Of each curve's drive and then the outcome: the sums, and the products about each flight's own means.
     let (mut totals, mut scatter, share) =
         (SVector::<f64, 8>::zeros(), SMatrix::<f64, 8, 8>::zeros(), blend(SLOW, STEP));
+    // The sums of the command and the force after each second, and that of the squared side force.
+    let (mut history, mut steps, mut side, mut side_squares) = (Vec::new(), 0_usize, Vector3::zeros(), 0.0);
     for recording in recordings {
         let (mut slow, mut sums, mut count) = (SVector::<f64, 8>::zeros(), SVector::<f64, 8>::zeros(), 0.0_f64);
-        resample(recording, |since, outcome, moment| {
+        resample(recording, |since, outcome, across, moment| {
             let values =
                 SVector::from_iterator(curves.iter().map(|curve| moment.drive(curve)).chain(outcome.iter().copied()));
             slow = slow.lerp(&values, share.max(STEP / (since + STEP)));
             (scatter, sums, count) = (scatter + slow * slow.transpose(), sums + slow, count + 1.0);
+            side = side.lerp(&across, share.max(STEP / (since + STEP)));
+            (steps, side_squares) =
+                (steps + 1, side_squares + if since > SETTLING { side.norm_squared() } else { 0.0 });
+            if steps.is_multiple_of((1.0 / STEP) as usize) {
+                history.push([0, 3].map(|at| totals[at] + sums[at]));
+            }
         })?;
         (totals, scatter) = (totals + sums, scatter - sums * sums.transpose() / count.max(1.0));
     }
@@ -102,15 +131,51 @@ fn curve(recordings: &[Recording]) -> Result<(Calibration, f64)> {
     };
     let best = (0..candidates).rev().max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(0);
     let hover = |at: usize| GRAVITY * totals[at] / totals[3];
-    Ok((Calibration { hover: hover(best), ..curves[best] }, hover(0)))
+    let until =
+        |quarter: usize| (quarter * history.len() / 4).checked_sub(1).map_or([0.0; 2], |second| history[second]);
+    let in_quarter = |quarter: usize| {
+        let ([drive, force], [drive_before, force_before]) = (until(quarter + 1), until(quarter));
+        GRAVITY * (drive - drive_before) / (force - force_before)
+    };
+    Ok(Fit {
+        calibration: Calibration { hover: hover(best), ..curves[best] },
+        hover: hover(0),
+        quarters: std::array::from_fn(in_quarter),
+        seconds: steps as f64 * STEP,
+        side_force: side_squares / steps as f64 / GRAVITY.powi(2),
+        climb: totals[4] / steps as f64,
+        timing: None,
+        folds: [None; FOLDS],
+    })
 }
 
-/// The delay and the lag, if the flights show them.
-fn timing(recordings: &[Recording], curve: &Calibration) -> Result<Option<(f64, f64)>> {
+/// Products of the fast parts: for each delay and lag, of the thrust with itself and with the outcome; and of that with
+/// itself.
+#[derive(Clone, Default)]
+struct Products {
+    thrusts: [[(f64, Outcome); LAGS.len()]; DELAYS],
+    outcomes: SMatrix<f64, 5, 5>,
+}
+
+/// The delay and the lag that explain these folds best, if they show them.
+fn best_timing(folds: &[Products]) -> Option<Timing> {
+    let outcomes = folds.iter().map(|fold| fold.outcomes).sum();
+    let timing = |(delay, lag): (usize, usize)| {
+        let products = || folds.iter().map(|fold| fold.thrusts[delay][lag]);
+        let explained =
+            explained(products().map(|(own, _)| own).sum(), &products().map(|(_, shared)| shared).sum(), &outcomes);
+        let at_limit = delay + 1 == DELAYS || lag + 1 == LAGS.len();
+        Timing { delay: delay as f64 * STEP, lag: LAGS[lag], explained, at_limit }
+    };
+    let grid = (0..DELAYS).flat_map(|delay| (0..LAGS.len()).map(move |lag| (delay, lag)));
+    grid.map(timing).max_by(|a, b| a.explained.total_cmp(&b.explained)).filter(|best| best.explained > MIN_EXPLAINED)
+}
+
+fn fast_products(recordings: &[Recording], curve: &Calibration) -> Result<Vec<Products>> {
     let (lags, share) = (LAGS.map(|lag| Lag::new(lag, STEP)), blend(FAST, STEP));
     let (mut filters, mut motors, mut past) = ([SVector::<f64, 6>::zeros(); 2], [0.0; LAGS.len()], VecDeque::new());
-    let (mut sums, mut outcomes) = ([[(0.0, Outcome::zeros()); LAGS.len()]; DELAYS], SMatrix::zeros());
-    let mut visit = |since: f64, outcome: Outcome, moment: &Moment| {
+    let (mut folds, mut seconds) = (vec![Products::default(); FOLDS], 0.0);
+    let mut visit = |since: f64, outcome: Outcome, _, moment: &Moment| {
         let values = outcome.push(GRAVITY * moment.drive(curve) / curve.hover);
         let smooth = filters[0].lerp(&values, share.max(STEP / (since + STEP)));
         filters = [smooth, if since == 0.0 { smooth } else { filters[1].lerp(&smooth, share) }];
@@ -118,26 +183,27 @@ fn timing(recordings: &[Recording], curve: &Calibration) -> Result<Option<(f64, 
         past.truncate(DELAYS - 1);
         past.push_front(std::array::from_fn::<_, { LAGS.len() }, _>(|at| lags[at].follow(&mut motors[at], fast[5])));
         if since > SETTLING {
-            let outcome: Outcome = fast.fixed_rows::<5>(0).into();
-            for ((own, shared), thrust) in sums.iter_mut().flatten().zip(past.iter().flatten()) {
+            let (outcome, fold): (Outcome, _) =
+                (fast.fixed_rows::<5>(0).into(), &mut folds[(seconds / TURN) as usize % FOLDS]);
+            for ((own, shared), thrust) in fold.thrusts.iter_mut().flatten().zip(past.iter().flatten()) {
                 (*own, *shared) = (*own + thrust * thrust, *shared + outcome * *thrust);
             }
-            outcomes += outcome * outcome.transpose();
+            fold.outcomes += outcome * outcome.transpose();
+            seconds += STEP;
         }
     };
     recordings.iter().try_for_each(|recording| resample(recording, &mut visit))?;
-    let score = |&(delay, lag): &(usize, usize)| explained(sums[delay][lag].0, &sums[delay][lag].1, &outcomes);
-    let grid = (0..DELAYS).flat_map(|delay| (0..LAGS.len()).map(move |lag| (delay, lag)));
-    let best = grid.max_by(|a, b| score(a).total_cmp(&score(b))).filter(|best| score(best) > MIN_EXPLAINED);
-    Ok(best.map(|(delay, lag)| (delay as f64 * STEP, LAGS[lag])))
+    Ok(folds)
 }
 
-impl Estimates {
+impl Fit {
     /// `recordings` are of one multirotor, and all logs or all CSV files.
     pub fn of(recordings: &[Recording]) -> Result<Self> {
-        let (curve, hover) = curve(recordings)?;
-        let (delay, motor_lag) = timing(recordings, &curve)?.unzip();
-        let calibration = Calibration { delay: delay.unwrap_or(0.0), lag: motor_lag.unwrap_or(0.0), ..curve };
-        Ok(Self { hover, delay, motor_lag, calibration })
+        let mut fit = curve(recordings)?;
+        let folds = fast_products(recordings, &fit.calibration)?;
+        (fit.timing, fit.folds) = (best_timing(&folds), std::array::from_fn(|fold| best_timing(&folds[fold..=fold])));
+        (fit.calibration.delay, fit.calibration.lag) =
+            fit.timing.map_or((0.0, 0.0), |timing| (timing.delay, timing.lag));
+        Ok(fit)
     }
 }

@@ -10,8 +10,9 @@ use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use serde::Serialize;
 
+use super::Recording;
+use super::calibration::Fit;
 use super::gauge::Band;
-use super::{Estimates, Recording};
 
 const MIN_SAMPLES: usize = 40;
 /// The baselines' ridge, for each sample. Of the powers of ten it is the best on NanoBench's training flights.
@@ -96,9 +97,9 @@ pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
     // The labels are measured whatever the model learned from.
     let spec = Spec { labels: Labels::Measured, ..model.spec.clone() };
     let nominal = match &recording.columns {
-        Some(columns) => columns
-            .hover()
-            .map_or_else(|| Estimates::of(std::slice::from_ref(recording)).map(|found| found.hover), Ok)?,
+        Some(columns) => {
+            columns.hover().map_or_else(|| Fit::of(std::slice::from_ref(recording)).map(|found| found.hover), Ok)?
+        }
         None => {
             let fits = recording.flown(LAWS[0].name)?.1.check_fits(&spec);
             recording.blame(fits.context("the model does not fit this flight")).map(|()| 1.0)?

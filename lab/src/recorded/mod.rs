@@ -3,6 +3,7 @@
 
 mod calibration;
 mod columns;
+mod estimates;
 pub mod evaluate;
 pub mod export;
 pub(crate) mod gauge;
@@ -20,8 +21,8 @@ use dmrac_control::signal::Observation;
 use dmrac_control::{Config, Spec};
 use dmrac_onboard::log::{Entry, Reader, Replay, Substitute};
 
-pub use self::calibration::Estimates;
 pub use self::columns::Columns;
+pub use self::estimates::Estimates;
 use self::track::{Moment, Observer};
 
 pub struct Recording {

@@ -54,8 +54,39 @@ fn a_calm_flight_shows_the_hover_thrust_and_the_latency() {
         let log = recorded(folder.path(), "fan", &changes.each_ref().map(String::as_str), 1);
         let found = Estimates::of(&[Recording::open(&log, None).unwrap()]).unwrap();
         println!("{delay} and {lag}: {}", serde_json::to_string(&found).unwrap());
-        let latency = found.delay.unwrap() + found.motor_lag.unwrap();
-        assert!((found.hover / 4.905 - 1.0).abs() < 0.03 && (latency - delay - lag).abs() < 0.016);
+        assert!(
+            (found.hover.unwrap() / 4.905 - 1.0).abs() < 0.03 && (found.latency.unwrap() - delay - lag).abs() < 0.016
+        );
+    }
+}
+
+#[test]
+fn an_estimate_holds_the_truth_within_its_uncertainty_or_is_not_given() {
+    let (folder, still) = (tempdir().unwrap(), "wind={velocity=[0.01, 0, 0], turbulence=0}");
+    // Each with the true mass, and whether the flight shows it. The delay and the lag are 20 ms.
+    let flights = [
+        ("fan", still, 0.5, true),
+        ("fan", "quadrotor.mass=0.6", 0.6, true),
+        ("ground-effect", still, 0.5, true),
+        ("hummingbird", "wind.velocity=[2, 0, 0]", 0.5, true),
+        ("gusts", "wind.velocity=[7, 3, 0]", 0.5, false),
+        ("gusts", "wind.velocity=[11, 3, 0]", 0.5, false),
+        ("battery-sag", still, 0.5, false),
+        ("fan", "seconds=6", 0.5, false),
+    ];
+    for ((name, change, mass, shown), seed) in flights.into_iter().flat_map(|flight| [(flight, 20), (flight, 21)]) {
+        let log = recorded(folder.path(), name, &["seconds=30", "scored_from=0", NO_TRAINING, change], seed);
+        let found = Estimates::of(&[Recording::open(&log, None).unwrap()]).unwrap();
+        assert_eq!(found.hover.is_some(), shown, "{name}, {change}: {found:?}");
+        for (estimate, uncertainty, truth) in [
+            (found.hover, found.hover_uncertainty, mass * dmrac_control::GRAVITY),
+            (found.delay, found.delay_uncertainty, 0.02),
+            (found.motor_lag, found.motor_lag_uncertainty, 0.02),
+            (found.latency, found.latency_uncertainty, 0.04),
+        ] {
+            let holds = estimate.is_none_or(|estimate| (estimate - truth).abs() <= uncertainty.unwrap());
+            assert!(holds, "{name}, {change}: {found:?}");
+        }
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
-use dmrac_control::Command;
+use dmrac_control::origin::Origin;
 use dmrac_control::supervisor::Status;
+use dmrac_control::{Command, Model};
+use dmrac_proto::model_file;
 use dmrac_settings::{Document, Kind};
 use dmrac_sim_bridge::{Setup, Simulation};
 
 use super::*;
-use crate::link::Received;
+use crate::link::{Notice, Received};
+use crate::log::{Entry, Reader};
 
 /// The fault comes at this time of the flight, in seconds.
 const FAULT_AT: f64 = 0.5;
@@ -47,7 +50,7 @@ impl Link for SimulatedLink {
             _ if self.simulation.time() < FAULT_AT => {}
             Fault::None | Fault::Panics(0) => {}
             Fault::Requests(count) => self.requests.store(count, Ordering::Relaxed),
-            Fault::Refusal => return Received::Refusal("refused".into()),
+            Fault::Refusal => return Received::Refusal("refused"),
             Fault::Panics(times) => {
                 self.fault = Fault::Panics(times - 1);
                 panic!("a fault of the tick");
@@ -109,4 +112,29 @@ fn after_a_panic_of_the_tick_the_autopilot_takes_over_or_else_a_new_controller_l
     assert_eq!(fly(Fault::Panics(1), &autopilot, Ground::serve), (false, vec![Left::InTheAir]));
     assert_eq!(fly(Fault::Panics(1), &[], Ground::serve), (false, vec![Left::InTheAir, Left::OnTheGround]));
     assert_eq!(fly(Fault::Panics(9), &[], Ground::serve), (false, vec![Left::InTheAir, Left::InTheAir]));
+}
+
+#[test]
+fn once_the_autopilot_shows_itself_a_simulator_the_flight_is_a_rehearsal() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, log) = (folder.path().join("model"), folder.path().join("log"));
+    let mut document = Document::load(Kind::Controller, "arena").unwrap();
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/1/fleet/model-000001.safetensors");
+    let origin = Origin::of(&Configuration::read(document.clone()).unwrap().control, true).ok();
+    let model = Model { origin, ..model_file::read(stored.as_ref()).unwrap() };
+    std::fs::write(&path, model_file::encode(&model).unwrap()).unwrap();
+    document.put("onboard.model", path.to_str().unwrap());
+
+    let (mut notify, notices) = RingBuffer::new(1);
+    let (mut ground, _cockpit) = Ground::new(Configuration::read(document).unwrap(), Some(&log), notices).unwrap();
+    assert!(notify.push(Notice::Simulated).is_ok());
+    ground.serve(&Counters::default());
+    ground.finish(&Counters::default());
+
+    let log = Reader::open(&log).unwrap();
+    let first = log.setup.clone();
+    let later = log.filter_map(|entry| if let Entry::Setup(setup) = entry.unwrap() { Some(setup) } else { None });
+    let flown: Vec<_> =
+        [first].into_iter().chain(later).map(|setup| (setup.simulated(), !setup.model.is_empty())).collect();
+    assert_eq!(flown, [(false, false), (true, true)]);
 }
