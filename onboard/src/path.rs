@@ -233,6 +233,12 @@ impl Survey {
         if let Some(ground) = config.supervisor.ground.filter(|ground| lowest < ground - SLACK) {
             faults.push(format!("z goes down to {lowest:.2} m, below supervisor.ground at {ground}; z must point up"));
         }
+        if config.supervisor.ground.is_some()
+            && self.seconds.is_none()
+            && faults.iter().any(|fault| fault.starts_with('z'))
+        {
+            faults.push("without a centre, it is flown at supervisor.take_off_height above the ground".into());
+        }
         let ground = config.supervisor.ground.unwrap_or(0.0);
         if fence.is_none() && (highest - ground).max(ground - lowest) > MAX_UNFENCED_HEIGHT {
             faults.push(format!("z goes beyond {MAX_UNFENCED_HEIGHT} m, which needs a supervisor.fence that holds it"));
@@ -259,7 +265,8 @@ impl fmt::Display for Survey {
             format!("{name} {}{}{origin}", range(self.extent[axis]), metres.trim_end())
         };
         writeln!(out, "  extent        {}", (0..self.extent.len()).map(axis).collect::<Vec<_>>().join(", "))?;
-        writeln!(out, "  speed         up to {:.3}{metres}/s", self.speed)?;
+        let jumps = if self.demands.is_none() && self.seconds.is_none() { ", apart from any steps" } else { "" };
+        writeln!(out, "  speed         up to {:.3}{metres}/s{jumps}", self.speed)?;
         write!(out, "  acceleration  up to {:.3}{metres}/s²", self.acceleration)?;
         if let Some(seconds) = self.seconds {
             write!(out, "\n  duration      {seconds:.1} s")?;

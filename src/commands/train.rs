@@ -48,7 +48,7 @@ fn advice(found: &Estimates, in_newtons: bool) -> Vec<String> {
         ),
         Some((hover, half)) => format!("Estimated command of a hover: {hover:.3} (± {half:.3}) of its range."),
         None => format!(
-            "These flights do not show the thrust of a hover. {pushed} Fly at least 10 s, gently, in calm air and with a \
+            "These flights do not show the thrust of a hover. {pushed} Fly at least 10 s in calm air and with a \
              constant load."
         ),
     }];
@@ -60,11 +60,9 @@ fn advice(found: &Estimates, in_newtons: bool) -> Vec<String> {
     lines.extend(times.iter().filter_map(|(name, time, half)| {
         Some(format!("Estimated {name}: {:.0} ms (± {:.0} ms).", 1e3 * (*time)?, (1e3 * (*half)?).ceil()))
     }));
-    if found.delay.is_none() || found.motor_lag.is_none() {
-        let apart = if found.latency.is_some() { " apart" } else { "" };
-        lines.push(format!(
-            "These flights do not show the delay and the lag{apart}. Fly briskly up and down in calm air."
-        ));
+    let unknown: Vec<&str> = times[..2].iter().filter(|(_, time, _)| time.is_none()).map(|(name, ..)| *name).collect();
+    if !unknown.is_empty() {
+        lines.push(format!("These flights do not show {}. Fly briskly up and down in calm air.", unknown.join(" or ")));
     }
     lines
 }

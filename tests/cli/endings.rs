@@ -199,6 +199,7 @@ fn a_command_that_is_killed_or_fills_the_disk_leaves_no_file() {
         "replay flight.mcap --law indi --out out/x",
         "sim fan --seconds 8 --save-model out/x",
         "sim fan --seconds 1 --out out",
+        "sim fan --seconds 1 --log out/x",
         "init hummingbird --out out/x",
     ] {
         let result = after("ulimit -f 1", folder, arguments).output().unwrap();

@@ -7,7 +7,6 @@
 //! with the airspeed itself. A steady updraught leaves no side force, and is not allowed for.
 //!
 //! Each uncertainty is the half-width of an interval that is meant to hold the truth in at least 95% of flights.
-//! `docs/logs.md` gives the measured coverage.
 
 use anyhow::Result;
 use dmrac_control::model::Calibration;

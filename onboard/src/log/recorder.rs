@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use dmrac_proto::v1;
 use dmrac_settings::files;
 use mcap::records::MessageHeader;
@@ -158,6 +158,8 @@ impl Disk {
         let time_of_day = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let (mut log_time, mut start) = (time_of_day(), None);
         let (mut lost, mut unwritten, mut sequence, mut synced) = (0, 0, 0_u32, Instant::now());
+        // The bytes up to the end of the first entry.
+        let mut opens_at = 0;
         loop {
             match entries.recv_timeout(SYNC.saturating_sub(synced.elapsed())) {
                 Ok(Entry::Tick(_) | Entry::Decision(_) | Entry::Event(_)) if self.stuck || self.paused => lost += 1,
@@ -174,6 +176,7 @@ impl Disk {
                     // Without its first entry on the disk, the file is not yet a log that can be opened.
                     if sequence == 1 {
                         writer.flush()?;
+                        opens_at = self.written + self.pending.0.borrow().len() as u64;
                     }
                     self.drain(false);
                 }
@@ -188,6 +191,10 @@ impl Disk {
         }
         writer.finish()?;
         self.drain(true);
+        if self.written < opens_at {
+            files::remove(&self.path)?;
+            bail!("the disk took not even the start of {}", self.path.display());
+        }
         Ok(lost + if self.stuck { unwritten } else { 0 })
     }
 }
