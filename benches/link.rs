@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use dmrac_control::Input;
 use dmrac_lab::Scenario;
-use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader, dialect::MavMessage};
+use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader, Validity, dialect::MavMessage};
 use dmrac_proto::plant;
 use support::binary::Daemon;
 use support::talker::FLIGHT;
@@ -94,17 +94,36 @@ fn measure(pause: Duration) {
     };
     report(&format!("the plant protocol, pausing {pause:?}"), (0..TRIPS).map(udp).collect());
 
-    let onboard = "onboard hummingbird --link mavlink://127.0.0.1:0 --model model --accept-unlike --set onboard.mavlink.throttle.hover=0.2";
+    let onboard = "onboard hummingbird --link mavlink://127.0.0.1:0 --model model --accept-unlike \
+                   --set onboard.mavlink.throttle.hover=0.2 \
+                   --set supervisor={fence='none',auto_start=true}";
     let daemon = Daemon::start(folder.path(), onboard);
     let (socket, start) = (socket_to(daemon.address()), Instant::now());
     let frame = |message: &_| autopilot::frame(MavHeader { system_id: 1, component_id: 1, sequence: 0 }, message);
-    let mavlink = |(_, input): &(f64, Input)| {
+    // Sends the autopilot's status, and returns its state.
+    let speak = |input: &Input, obeys: bool| {
         let (Input::Multirotor(state), t) = (input, start.elapsed().as_secs_f64()) else { unreachable!() };
         let (position, velocity, q_world_body, body_rate) =
             (state.position, state.velocity, state.q_world_body, state.body_rate);
         let estimate = Estimate { t, position_t: Some(t), position, velocity, q_world_body, body_rate, resets: 0 };
-        socket.send(frame(&Firmware::Px4.heartbeat(true)).raw_bytes()).unwrap();
-        let state = frame(&estimate.messages(Firmware::Px4)[0]);
+        let valid = Validity { attitude: true, vertical: true, position: true };
+        let status = [Firmware::Px4.heartbeat(obeys), autopilot::landed_message(false), valid.message()];
+        socket.send(&status.map(|message| frame(&message).raw_bytes().to_vec()).concat()).unwrap();
+        frame(&estimate.messages(Firmware::Px4)[0])
+    };
+    // The daemon sends setpoints once its pre-flight check has passed, which takes a second.
+    socket.set_nonblocking(true).unwrap();
+    while start.elapsed() < Duration::from_millis(1500) {
+        socket.send(speak(&states[0].1, false).raw_bytes()).unwrap();
+        for (name, value) in [("COM_OF_LOSS_T", 0.5), ("COM_OBL_RC_ACT", 0.0)] {
+            socket.send(frame(&autopilot::parameter_message(Firmware::Px4, name, value, false)).raw_bytes()).unwrap();
+        }
+        std::thread::sleep(Duration::from_millis(10));
+        while socket.recv(&mut [0; 512]).is_ok() {}
+    }
+    socket.set_nonblocking(false).unwrap();
+    let mavlink = |(_, input): &(f64, Input)| {
+        let state = speak(input, true);
         [trip(&socket, state.raw_bytes(), pause, is_setpoint).0, trip(&echo, state.raw_bytes(), pause, |_| true).0]
     };
     report(&format!("MAVLink, pausing {pause:?}"), states[..TRIPS / 10].iter().map(mavlink).collect());

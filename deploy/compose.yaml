@@ -1,6 +1,6 @@
 # Poses come by UDP and the service is reached on loopback, so both containers use the host's network.
 x-dmrac: &dmrac
-  image: dmrac
+  # Each service gets an image of its own name, since two builds of one tag can collide. They share every layer.
   build: { context: .., dockerfile: deploy/Dockerfile }
   network_mode: host
   read_only: true

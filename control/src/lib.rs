@@ -5,6 +5,7 @@
 //! y left and z up. `docs/method.md` gives the equations.
 
 pub mod adaptive;
+pub mod agreement;
 pub mod check;
 mod clock;
 pub mod config;

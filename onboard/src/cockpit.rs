@@ -59,7 +59,6 @@ pub(crate) enum Ending {
     Stopped,
     /// The plant has begun a new flight.
     Restarted,
-    Refused(&'static str),
 }
 
 pub struct Cockpit {
@@ -195,7 +194,6 @@ impl Cockpit {
             counters.turns.fetch_add(1, Ordering::Relaxed);
             let result = match link.receive() {
                 Received::Nothing => continue,
-                Received::Refusal(reason) => return Ending::Refused(reason),
                 Received::Dropped(cause) => Err(cause),
                 Received::State(stamp, input) => {
                     self.answer(stamp, &input, |command, status| link.send(stamp, command, status))

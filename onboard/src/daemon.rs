@@ -11,7 +11,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use dmrac_control::supervisor::{Order, Phase};
 use rtrb::RingBuffer;
 use sd_notify::NotifyState;
@@ -116,7 +116,6 @@ impl Daemon {
             let failed_before = *failed;
             *failed |= contained(|| ground.finish(&counters)).is_none() || ending.is_none();
             match ending {
-                Some(Ending::Refused(reason)) => bail!(reason),
                 Some(Ending::Restarted) if !*failed => {
                     tracing::info!("a new plant began at an earlier time, so a new flight begins")
                 }

@@ -25,6 +25,7 @@ pub mod waypoints;
 
 pub use cockpit::{Cockpit, Intercom};
 pub use configuration::Configuration;
+pub use link::mavlink;
 pub use pilot::{Pilot, Record, crew, crew_with_backlog};
 pub use settings::Settings;
 pub use steward::{Event, Steward};

@@ -1,4 +1,5 @@
-//! Listens to a feed or a link with the propellers off, and says what it delivers. It sends no command.
+//! Listens to a feed or a link with the propellers off, and says what it delivers. For an autopilot it also runs the
+//! pre-flight check. It sends no setpoint.
 
 use std::collections::BTreeSet;
 use std::net::UdpSocket;
@@ -7,24 +8,31 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dmrac_control::Input;
 use dmrac_control::pose::{Pose, Rejected};
-use dmrac_proto::address::{Feed, VehicleLink};
+use dmrac_proto::address::{Feed, Transport, VehicleLink};
 use dmrac_proto::plant;
 use nalgebra::{UnitQuaternion, Vector3};
 
-use crate::feed::{self, FAR, Tracker};
-use crate::link::session::{News, Session};
+use crate::Configuration;
+use crate::feed::{self, FAR, Follower, Tracker};
+use crate::link::mavlink::{Check, Mavlink, Plan};
 use crate::source_clock::now;
 
-/// A wait of more than this many usual intervals is a dropout.
+/// A step of more than this many usual intervals is a dropout: of a feed or a plant, whose steps are even, and of an
+/// autopilot, which sends on the ticks of another loop. At 100 Hz, PX4's stamps step by 8 or 16 ms.
 const DROPOUT: f64 = 1.8;
+const AUTOPILOT_DROPOUT: f64 = 2.8;
 const MAX_NAMES: usize = 256;
-/// The rate that an autopilot is asked for, Hz.
+/// Stands in for the rate of a Vicon stream, Hz.
 const RATE: f64 = 100.0;
 
 #[derive(Default)]
 pub struct Findings {
     /// The last valid pose.
     pub pose: Option<Pose>,
+    /// Whether that pose has only an attitude, as that of an autopilot indoors has.
+    pub lacks_position: bool,
+    /// The pre-flight check of an autopilot.
+    pub checks: Vec<Check>,
     /// The objects of a feed, or the kind of autopilot.
     pub names: BTreeSet<String>,
     pub warnings: BTreeSet<String>,
@@ -56,10 +64,11 @@ impl Findings {
         else {
             return Timing { rate_hz: 0.0, jitter: 0.0, dropouts: 0 };
         };
+        let dropout = if self.checks.is_empty() { DROPOUT } else { AUTOPILOT_DROPOUT };
         let waits = nalgebra::DVector::from_vec(
-            steps.filter(|(step, _)| *step <= DROPOUT * usual).map(|(_, waited)| waited).collect(),
+            steps.filter(|(step, _)| *step <= dropout * usual).map(|(_, waited)| waited).collect(),
         );
-        let ended = self.until - last.0 > dmrac_control::supervisor::STALE.max(DROPOUT * waits.mean());
+        let ended = self.until - last.0 > dmrac_control::supervisor::STALE.max(dropout * waits.mean());
         let rate_hz = sorted.len() as f64 / (last.0 - first.0).max(1e-9);
         Timing { rate_hz, jitter: waits.variance().sqrt(), dropouts: sorted.len() - waits.len() + usize::from(ended) }
     }
@@ -78,12 +87,17 @@ impl Findings {
     fn judge(&mut self) {
         let Some(Pose { position, q_world_body }) = self.pose else { return };
         let Timing { rate_hz, dropouts, .. } = self.timing();
+        // An autopilot's own position counts from wherever its estimator began.
+        let in_arena = self.checks.is_empty();
         let doubts = [
             (
-                position.norm() > FAR,
+                in_arena && position.norm() > FAR,
                 format!("the position is {:.0} m from the origin: is the feed in millimetres?", position.norm()),
             ),
-            (position.z < -0.3, "the height is negative: is z down, or is the feed y-up (add ?up=y)?".into()),
+            (
+                in_arena && position.z < -0.3,
+                "the height is negative: is z down, or is the feed y-up (add ?up=y)?".into(),
+            ),
             (
                 (q_world_body * Vector3::z()).z < 0.85,
                 "the body is not level: if it is, its axes or the world's up axis are wrong".into(),
@@ -118,12 +132,33 @@ fn listen_to_feed(mut feed: Feed) -> Result<Listener> {
     }))
 }
 
+fn pose(position: Vector3<f64>, attitude: nalgebra::Quaternion<f64>) -> Option<Pose> {
+    let q_world_body =
+        UnitQuaternion::try_new(attitude, 0.5).filter(|q| (q.coords.sum() + position.sum()).is_finite())?;
+    Some(Pose { position, q_world_body })
+}
+
+fn listen_to_autopilot(transport: &Transport, plan: Plan, feed: Option<Follower>) -> Result<Listener> {
+    // The checklist says all that the link's notices would.
+    let (has_feed, (notices, _)) = (feed.is_some(), rtrb::RingBuffer::new(1));
+    let (mut link, mut last) = (Mavlink::open(transport, plan, feed, notices)?, None);
+    Ok(Box::new(move |findings| {
+        let state = link.poll().filter(|_| has_feed);
+        if let Some(estimate) = link.protocol.estimate().filter(|estimate| last.replace(estimate.t) != Some(estimate.t))
+        {
+            findings.lacks_position = state.is_none() && (has_feed || estimate.position_t.is_none());
+            let (position, attitude) = state
+                .map_or((estimate.position, estimate.q_world_body), |(_, state)| (state.position, state.q_world_body));
+            pose(position, attitude).into_iter().for_each(|pose| findings.add(pose, Some(estimate.t)));
+        }
+        if let Some((firmware, system)) = link.protocol.autopilot() {
+            findings.name(&format!("{}, system {system}", firmware.name()));
+        }
+        findings.checks = link.protocol.checks(now()).collect();
+    }))
+}
+
 fn listen_to_link(link: VehicleLink) -> Result<Listener> {
-    let pose = |position: Vector3<f64>, attitude: nalgebra::Quaternion<f64>| {
-        let q_world_body =
-            UnitQuaternion::try_new(attitude, 0.5).filter(|q| (q.coords.sum() + position.sum()).is_finite())?;
-        Some(Pose { position, q_world_body })
-    };
     Ok(match link {
         VehicleLink::Plant(address) => {
             let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on udp://{address}"))?;
@@ -141,35 +176,29 @@ fn listen_to_link(link: VehicleLink) -> Result<Listener> {
                 }
             })
         }
-        VehicleLink::Mavlink(transport) => {
-            let mut session = Session::open(&transport, RATE, None)?;
-            Box::new(move |findings| {
-                if let (News::State, estimate) = (session.poll(), session.estimate) {
-                    let found = estimate.position_t.and_then(|_| pose(estimate.position, estimate.q_world_body));
-                    found.into_iter().for_each(|pose| findings.add(pose, Some(estimate.t)));
-                }
-                session
-                    .autopilot
-                    .inspect(|(firmware, (system, _))| findings.name(&format!("{firmware:?}, system {system}")));
-                let warnings = [
-                    (session.thrust_as_thrust == Some(false), crate::link::mavlink::CLIMB_RATE),
-                    (
-                        session.unknown_values > 0,
-                        "some messages have values that this release does not know, and were skipped",
-                    ),
-                ];
-                findings
-                    .warnings
-                    .extend(warnings.into_iter().filter(|(doubt, _)| *doubt).map(|(_, warning)| warning.into()));
-            })
-        }
+        VehicleLink::Mavlink(transport) => listen_to_autopilot(&transport, Plan::default(), None)?,
     })
 }
 
+/// What to listen to.
+pub enum Target<'a> {
+    Url(&'a str),
+    /// A vehicle's autopilot and pose feed together. Poses are forwarded as they are in flight.
+    Vehicle(&'a Configuration),
+}
+
 /// Listens while `go_on` says so.
-pub fn run(url: &str, mut go_on: impl FnMut(&Findings) -> bool) -> Result<Findings> {
-    let mut listen =
-        if Feed::is_url(url) { listen_to_feed(Feed::parse(url)?)? } else { listen_to_link(VehicleLink::parse(url)?)? };
+pub fn run(target: Target, mut go_on: impl FnMut(&Findings) -> bool) -> Result<Findings> {
+    let mut listen = match target {
+        Target::Url(url) if Feed::is_url(url) => listen_to_feed(Feed::parse(url)?)?,
+        Target::Url(url) => listen_to_link(VehicleLink::parse(url)?)?,
+        Target::Vehicle(configuration) => match VehicleLink::parse(&configuration.onboard.link)? {
+            VehicleLink::Mavlink(transport) => {
+                listen_to_autopilot(&transport, Plan::of(configuration), Follower::of(&configuration.onboard)?)?
+            }
+            plant => listen_to_link(plant)?,
+        },
+    };
     let mut findings = Findings::default();
     while go_on(&findings) {
         listen(&mut findings);

@@ -91,16 +91,13 @@ impl Settings {
             );
             ensure!(control.multirotor.is_some(), "onboard.pose: only a multirotor has a pose");
         }
-        if let VehicleLink::Mavlink(_) = VehicleLink::parse(&self.link).context("onboard.link")? {
-            let mavlink = self
-                .mavlink
-                .as_ref()
-                .context("onboard.mavlink.throttle.hover: missing, and needed to turn newtons into throttle")?;
+        if let VehicleLink::Mavlink(transport) = VehicleLink::parse(&self.link).context("onboard.link")? {
+            let mavlink = self.mavlink.unwrap_or_default();
             ensure!(
                 self.pose.is_some() || !mavlink.forward_pose,
                 "onboard.mavlink.forward_pose: there is no onboard.pose to forward"
             );
-            mavlink.check(control)?;
+            mavlink.check(control, &transport)?;
         }
         Ok(())
     }

@@ -65,6 +65,34 @@ fn north_east_down_becomes_z_up_in_either_frame_of_the_velocity() {
 }
 
 #[test]
+fn an_unknown_message_or_noise_with_a_start_marker_in_it_holds_up_no_later_frame() {
+    let heartbeat = autopilot::frame(MavHeader::default(), &Firmware::ArduCopter.heartbeat(true));
+    // ArduPilot's AHRS2, whose floats here hold both markers and the longest length.
+    let mut unknown = vec![0xFD, 6, 0, 0, 0, 1, 1, 178, 0, 0, 0xFE, 0xFF, 0xFD, 0xFF, 0, 7];
+    unknown.extend(mavlink::calculate_crc(&unknown[1..], 47).to_le_bytes());
+    for before in [unknown, vec![3, 0xFE, 0xFF]] {
+        let messages = mavlink_messages(&[&before, heartbeat.raw_bytes()].concat(), 500);
+        assert!(matches!(messages[..], [MavMessage::HEARTBEAT(_)]), "{messages:?}");
+    }
+}
+
+#[test]
+fn each_firmwares_estimator_status_and_integer_parameters_are_read() {
+    let validity = |flags| match &mavlink_messages(&autopilot::ekf_status_frame(0, flags), 7)[..] {
+        [MavMessage::ESTIMATOR_STATUS(status)] => autopilot::Validity::of(status),
+        other => panic!("{other:?}"),
+    };
+    // Aided, aided and at rest, and on a constant position without and with the flags for a position.
+    assert_eq!([831, 959, 167, 191].map(|flags| validity(flags).position), [true, true, false, false]);
+    for (firmware, value) in [(Firmware::Px4, 7.0), (Firmware::Px4, -1.0), (Firmware::ArduCopter, 7.0)] {
+        let MavMessage::PARAM_VALUE(message) = autopilot::parameter_message(firmware, "A", value, true) else {
+            panic!()
+        };
+        assert_eq!(autopilot::parameter_value(&message), Some(value));
+    }
+}
+
+#[test]
 fn urls_are_read_or_refused() {
     let feed = Feed::parse("vrpn://127.0.0.1/Rigid Body 1?up=y").unwrap();
     assert_eq!((feed.address.port(), feed.object.as_str(), feed.y_up), (3883, "Rigid Body 1", true));

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows a control law. A [`Simulation`] gives measured states, takes commands, and keeps the score.
 
+pub mod autopilot;
 mod linear;
 mod plant;
 mod quadrotor;

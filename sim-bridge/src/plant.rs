@@ -2,6 +2,9 @@
 
 use dmrac_control::signal::Outputs;
 use dmrac_control::{Command, Input};
+use nalgebra::UnitQuaternion;
+
+use crate::quadrotor::RateTuning;
 
 /// The plant as it really is. No controller sees this.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -38,6 +41,16 @@ pub(crate) trait Plant: Send {
 
     /// The distance from the reference.
     fn error(&self, t: f64) -> f64;
+
+    /// From now on it is commanded by body rate, through this loop. Returns whether it can be.
+    fn use_rate_loop(&mut self, _: RateTuning) -> bool {
+        false
+    }
+
+    /// The attitude that its rate loop aims for, if it keeps one.
+    fn aimed_attitude(&self) -> Option<UnitQuaternion<f64>> {
+        None
+    }
 
     fn is_landed(&self) -> bool {
         false

@@ -11,7 +11,7 @@ use dmrac_control::{Command, Config, Input};
 use crate::Setup;
 use crate::linear::Linear;
 use crate::plant::{Plant, Truth};
-use crate::quadrotor::Quadrotor;
+use crate::quadrotor::{Quadrotor, RateTuning};
 use crate::score::{Score, Tally};
 
 pub struct Simulation {
@@ -64,6 +64,16 @@ impl Simulation {
             sensor_ticks: sensor_ticks as usize,
             tally: Tally::default(),
         })
+    }
+
+    pub(crate) fn use_rate_loop(&mut self, tuning: RateTuning) -> Result<()> {
+        ensure!(self.is_landed() && self.plant.use_rate_loop(tuning), "an autopilot needs a quadrotor on the ground");
+        self.commands = DelayLine::new(self.plant.neutral().values());
+        Ok(())
+    }
+
+    pub(crate) fn aimed_attitude(&self) -> Option<nalgebra::UnitQuaternion<f64>> {
+        self.plant.aimed_attitude()
     }
 
     pub fn time(&self) -> f64 {

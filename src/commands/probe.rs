@@ -1,62 +1,111 @@
 use std::io::IsTerminal;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmrac_control::pose::Pose;
-use dmrac_onboard::probe::{self, Timing};
+use dmrac_onboard::Configuration;
+use dmrac_onboard::mavlink::{Check, Verdict};
+use dmrac_onboard::probe::{self, Findings, Target, Timing};
+use dmrac_settings::{Document, Kind};
 use serde_json::json;
 
+use super::flags::Assignments;
 use crate::output::Output;
 use crate::shutdown::Shutdown;
 
+/// Seconds to listen for. A vehicle's check goes on for up to the second figure, since an estimator needs that long to
+/// make a position of forwarded poses.
+const USUAL_SECONDS: f64 = 3.0;
+const LONGEST_WAIT: f64 = 30.0;
+
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  dmrac probe vicon://0.0.0.0:51001/quad\n  dmrac probe 'vrpn://motive:3883/quad?up=y'\n  dmrac probe mavlink://serial:/dev/ttyACM0:921600"
+    after_help = "Examples:\n  dmrac probe vicon://0.0.0.0:51001/quad\n  dmrac probe 'vrpn://motive:3883/quad?up=y'\n  dmrac probe mavlink://serial:/dev/ttyACM0:921600\n  dmrac probe quad.toml --seconds 20"
 )]
 pub struct Arguments {
-    /// vicon://, vrpn://, mavlink:// or udp://. Without an object, it lists a feed's objects
-    url: String,
-    #[arg(long, value_name = "N", default_value_t = 3.0)]
-    seconds: f64,
+    /// A URL: vicon://, vrpn://, mavlink:// or udp://; without an object, it lists a feed's objects. Or a controller's
+    /// file or preset, for the whole pre-flight check of its autopilot and its pose feed
+    #[arg(value_name = "URL-OR-CONFIG")]
+    target: String,
+    /// Listen this long [default: 3, or for a controller up to 30 while something is missing]
+    #[arg(long, value_name = "N")]
+    seconds: Option<f64>,
+    #[command(flatten)]
+    assignments: Assignments,
 }
 
-fn describe(Pose { position, q_world_body }: Pose) -> String {
+fn describe(Pose { position, q_world_body }: Pose, lacks_position: bool) -> String {
     let [roll, pitch, yaw] = <[f64; 3]>::from(q_world_body.euler_angles()).map(f64::to_degrees);
-    format!(
-        "x {:+.3}, y {:+.3}, z {:+.3} m; roll {roll:+.1}°, pitch {pitch:+.1}°, yaw {yaw:+.1}°",
-        position.x, position.y, position.z
-    )
+    let place = match lacks_position {
+        true => "no position".into(),
+        false => format!("x {:+.3}, y {:+.3}, z {:+.3} m", position.x, position.y, position.z),
+    };
+    format!("{place}; roll {roll:+.1}°, pitch {pitch:+.1}°, yaw {yaw:+.1}°")
 }
 
-pub fn run(Arguments { url, seconds }: Arguments, output: Output) -> Result<()> {
-    dmrac_control::check::within("--seconds", seconds, 0.1, 3600.0)?;
+fn verdict(check: &Check) -> &'static str {
+    match check.verdict {
+        Verdict::Pass => "ok",
+        Verdict::Note => "note",
+        Verdict::Missing(_) => "missing",
+        Verdict::Fail(_) => "unsafe",
+    }
+}
+
+fn listen(target: Target, seconds: Option<f64>) -> Result<Findings> {
     let (stop, start, live) = (Shutdown::default().flag()?, Instant::now(), std::io::stderr().is_terminal());
-    let mut shown = 0.0;
-    let findings = probe::run(&url, |findings| {
+    let (patient, mut shown) = (seconds.is_none() && matches!(target, Target::Vehicle(_)), 0.0);
+    let findings = probe::run(target, |findings| {
         let elapsed = start.elapsed().as_secs_f64();
         if let Some(pose) = findings.pose.filter(|_| live && elapsed > shown + 0.1) {
-            eprint!("\r{}\x1b[K", describe(pose));
+            eprint!("\r{}\x1b[K", describe(pose, findings.lacks_position));
             shown = elapsed;
         }
-        elapsed < seconds && !stop.is_asked()
-    })?;
+        let waits = patient && findings.checks.iter().any(|check| matches!(check.verdict, Verdict::Missing(_)));
+        elapsed < seconds.unwrap_or(if waits { LONGEST_WAIT } else { USUAL_SECONDS }) && !stop.is_asked()
+    });
     if live {
         eprint!("\r\x1b[K");
     }
-    findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let pose = findings.pose.with_context(|| match findings.names.is_empty() {
+    findings
+}
+
+pub fn run(Arguments { target, seconds, assignments }: Arguments, output: Output) -> Result<()> {
+    seconds.into_iter().try_for_each(|seconds| dmrac_control::check::within("--seconds", seconds, 0.1, 3600.0))?;
+    let load = || {
+        let mut document = Document::load(Kind::Controller, &target)?;
+        assignments.apply(&mut document)?;
+        Configuration::read(document)
+    };
+    let vehicle = (!target.contains("://")).then(load).transpose()?;
+    let findings = listen(vehicle.as_ref().map_or(Target::Url(&target), Target::Vehicle), seconds)?;
+    let Findings { pose, lacks_position, checks, names, warnings, .. } = &findings;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    checks.iter().try_for_each(|check| output.text(format!("{:7} {check}", verdict(check))))?;
+    let url = vehicle.as_ref().map_or(&target, |vehicle| &vehicle.onboard.link);
+    let pose = pose.with_context(|| match names.is_empty() {
         true => format!("nothing came from {url}"),
-        false => format!("no valid pose came from {url}; it has {:?}", findings.names),
+        false => format!("no valid pose came from {url}; it has {names:?}"),
     })?;
+
     let (Timing { rate_hz, jitter, dropouts }, q) = (findings.timing(), pose.q_world_body);
+    let line = |check: &Check| json!({"subject": check.subject, "value": check.value, "verdict": verdict(check), "text": check.to_string()});
     output.object(&json!({
-        "position": pose.position, "attitude": {"w": q.w, "x": q.i, "y": q.j, "z": q.k},
-        "rate_hz": rate_hz, "jitter_ms": 1e3 * jitter, "dropouts": dropouts, "objects": findings.names, "warnings": findings.warnings,
+        "position": (!lacks_position).then_some(pose.position), "attitude": {"w": q.w, "x": q.i, "y": q.j, "z": q.k},
+        "rate_hz": rate_hz, "jitter_ms": 1e3 * jitter, "dropouts": dropouts, "objects": names, "warnings": warnings,
+        "checks": checks.iter().map(line).collect::<Vec<_>>(),
     }))?;
     output.text(format!(
-        "{}\n{rate_hz:.1} Hz, jitter {:.2} ms, {dropouts} dropout(s)\nseen: {:?}",
-        describe(pose),
+        "{}\n{rate_hz:.1} Hz, jitter {:.2} ms, {dropouts} dropout(s)\nseen: {names:?}",
+        describe(pose, *lacks_position),
         1e3 * jitter,
-        findings.names
-    ))
+    ))?;
+    // A bare URL does not say what will be flown, so what is only missing may not be needed.
+    let forbids = |check: &&Check| match check.verdict {
+        Verdict::Missing(_) => vehicle.is_some(),
+        _ => check.objection().is_some(),
+    };
+    let reasons: Vec<String> = checks.iter().filter(forbids).map(Check::to_string).collect();
+    ensure!(reasons.is_empty(), "dmrac would refuse to fly:\n  {}", reasons.join("\n  "));
+    Ok(())
 }

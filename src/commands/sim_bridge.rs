@@ -7,10 +7,11 @@ use dmrac_lab::scenario::Vehicle;
 use dmrac_lab::{Scenario, Trace};
 use dmrac_onboard::Configuration;
 use dmrac_proto::address::{self, Transport, VehicleLink, reachable};
-use dmrac_proto::autopilot::Firmware;
+use dmrac_proto::autopilot::{Firmware, Throttle};
 use dmrac_sim_bridge::Simulation;
+use dmrac_sim_bridge::autopilot::{Aiding, Autopilot, Mount, Parameters};
 use dmrac_sim_bridge::score::{Score, Truth};
-use dmrac_sim_bridge::server::{self, Autopilot, Capture, Datagrams, Face, Pace};
+use dmrac_sim_bridge::server::{self, Capture, Datagrams, Face, Pace, Piloted};
 use serde::{Deserialize, Serialize};
 
 use super::flags::{Assignments, set_seconds};
@@ -29,6 +30,9 @@ pub struct Arguments {
     /// Which autopilot a mavlink:// link finds
     #[arg(long, value_parser = ["px4", "arducopter"], default_value = "px4")]
     autopilot: String,
+    /// Set one of that autopilot's parameters; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    parameter: Vec<String>,
     /// Also send every vehicle's pose there, as a Vicon stream
     #[arg(long, value_name = "ADDR", value_parser = address::socket)]
     vicon: Option<SocketAddr>,
@@ -90,19 +94,35 @@ fn links(scenario: &Scenario, urls: &[String]) -> Result<Vec<VehicleLink>> {
     Ok(links)
 }
 
-fn face(vehicle: &Vehicle, link: VehicleLink, firmware: Firmware, simulation: &Simulation) -> Result<Box<dyn Face>> {
+fn face(
+    vehicle: &Vehicle,
+    link: VehicleLink,
+    arguments: &Arguments,
+    simulation: &mut Simulation,
+) -> Result<Box<dyn Face>> {
     let Configuration { control, onboard, .. } = &vehicle.controller;
-    Ok(match (link, &onboard.mavlink, &control.multirotor) {
-        (VehicleLink::Plant(address), ..) => Box::new(Datagrams::to(reachable(address))?),
-        (VehicleLink::Mavlink(Transport::UdpListen(address)), Some(mavlink), Some(airframe))
-            if simulation.is_landed() =>
-        {
-            Box::new(Autopilot::to(reachable(address), firmware, mavlink.throttle, airframe.mass * GRAVITY)?)
-        }
-        _ => bail!(
-            "an autopilot needs a link mavlink://HOST:PORT, a controller with [onboard.mavlink], and a start on the ground"
-        ),
-    })
+    let (address, airframe) = match (link, &control.multirotor) {
+        (VehicleLink::Plant(address), _) => return Ok(Box::new(Datagrams::to(reachable(address))?)),
+        (VehicleLink::Mavlink(Transport::UdpListen(address)), Some(airframe)) => (address, airframe),
+        _ => bail!("an autopilot needs a link mavlink://HOST:PORT, and a multirotor"),
+    };
+    let (settings, weight) = (onboard.mavlink.unwrap_or_default(), airframe.mass * GRAVITY);
+    // Unless the controller says otherwise, full throttle gives its `max_thrust`.
+    let curve = settings.throttle.curve;
+    let hover =
+        settings.throttle.hover.unwrap_or(Throttle { hover: 1.0, curve }.for_load(weight / airframe.max_thrust));
+    let firmware = if arguments.autopilot == "px4" { Firmware::Px4 } else { Firmware::ArduCopter };
+    let mut parameters = Parameters::new(firmware, hover, curve == 0.0);
+    for assignment in &arguments.parameter {
+        let parsed =
+            assignment.split_once('=').and_then(|(name, value)| Some((name.trim(), value.trim().parse().ok()?)));
+        let (name, value) =
+            parsed.with_context(|| format!("--parameter: {assignment:?} is not like GUID_TIMEOUT=3"))?;
+        parameters.set(name, value).context("--parameter")?;
+    }
+    let aiding = if settings.forward_pose { Aiding::Poses } else { Aiding::Own };
+    let mount = Mount { throttle: Throttle { hover, curve }, weight, attitude_lag: airframe.attitude_lag, aiding };
+    Ok(Box::new(Piloted::to(reachable(address), Autopilot::mount(parameters, mount, simulation)?)?))
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
@@ -121,13 +141,12 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     ensure!(!timed || matches!(pace, Pace::RealTime), "Vicon, VRPN and MAVLink run only in real time");
     let names = scenario.vehicles.iter().map(|vehicle| vehicle.name.clone()).collect();
     let capture = Capture::new(names, arguments.vicon.map(reachable), arguments.vrpn)?;
-    let firmware = if arguments.autopilot == "px4" { Firmware::Px4 } else { Firmware::ArduCopter };
     let stop = arguments.shutdown.flag()?;
 
     let fly = |index: usize, mut simulation: Simulation, link: VehicleLink| -> Result<()> {
         let vehicle = &scenario.vehicles[index];
         tracing::info!(vehicle = vehicle.name, ?link, "flying for {} s", vehicle.setup.seconds);
-        let mut face = face(vehicle, link, firmware, &simulation)?;
+        let mut face = face(vehicle, link, &arguments, &mut simulation)?;
         let (stride, mut next_row) = (Trace::stride(vehicle.setup.seconds, simulation.period()) as f64, 0.0);
         let publish = |t: f64, input: &_| capture.publish(index, (t * vehicle.setup.rate).round() as u32, t, input);
         let mut flew = false;
@@ -140,7 +159,11 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             if stop.is_asked() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         ensure!(simulation.is_over(), "interrupted at {:.1} s", simulation.time());
-        ensure!(flew, "it never left the ground; check that `dmrac onboard` runs on this link, and gets its poses");
+        ensure!(
+            flew,
+            "it never left the ground; check that `dmrac onboard` runs on this link, passes its pre-flight check, and \
+             gets `dmrac order mission` or has supervisor.auto_start"
+        );
         let score = simulation.score();
         let ending = match (score.crashed, simulation.is_landed()) {
             (true, _) => format!("crashed at {:.1} s", simulation.time()),

@@ -20,7 +20,6 @@ const FAULT_AT: f64 = 0.5;
 enum Fault {
     None,
     Requests(usize),
-    Refusal,
     /// The tick panics so many times.
     Panics(usize),
 }
@@ -50,7 +49,6 @@ impl Link for SimulatedLink {
             _ if self.simulation.time() < FAULT_AT => {}
             Fault::None | Fault::Panics(0) => {}
             Fault::Requests(count) => self.requests.store(count, Ordering::Relaxed),
-            Fault::Refusal => return Received::Refusal("refused"),
             Fault::Panics(times) => {
                 self.fault = Fault::Panics(times - 1);
                 panic!("a fault of the tick");
@@ -88,10 +86,9 @@ fn fly(fault: Fault, changes: &[&str], serve: impl Fn(&mut Ground, &Counters)) -
 }
 
 #[test]
-fn one_request_lands_and_a_second_or_a_refusal_leaves_at_once() {
+fn one_request_lands_and_a_second_leaves_at_once() {
     assert_eq!(fly(Fault::Requests(1), &[], Ground::serve), (true, vec![Left::OnTheGround]));
     assert_eq!(fly(Fault::Requests(2), &[], Ground::serve), (true, vec![Left::InTheAir]));
-    assert_eq!(fly(Fault::Refusal, &[], Ground::serve), (false, vec![Left::InTheAir]));
 }
 
 #[test]

@@ -14,6 +14,7 @@ use crate::source_clock::{SourceClock, now};
 
 /// The feed's silence is reported after this many seconds.
 const PATIENCE: f64 = 2.0;
+const NOTHING: &str = "nothing new comes";
 /// A feed this far from its origin, in metres, is surely in millimetres.
 pub(crate) const FAR: f64 = 150.0;
 
@@ -61,6 +62,23 @@ impl Tracker {
         let fix = self.filter.update(self.clock.steady(t, now()), pose)?;
         Ok(Fix { t: self.clock.local(fix.t), ..fix })
     }
+
+    /// The fix of a sighting, or else the likely fault of a feed whose sightings all give none.
+    fn follow(&mut self, feed: &Feed, sighting: &Sighting) -> Result<Fix, Option<&'static str>> {
+        match (sighting.t, sighting.pose) {
+            _ if !sighting.wanted => Err(Some("the feed has only other objects")),
+            (_, None) => Err(Some("the object is not seen")),
+            (_, Some(pose)) if pose.position.norm() >= FAR => {
+                Err(Some("the object is far outside any arena, so the unit is wrong: are they millimetres?"))
+            }
+            (None, _) => Err(None),
+            (Some(t), Some(pose)) => self.update(t, upright(feed, pose)).map_err(|rejected| match rejected {
+                Rejected::Jump => Some("its poses jump: are markers hidden, or is the unit millimetres or degrees?"),
+                Rejected::Frozen => Some("its pose is frozen, so the tracker has lost it"),
+                Rejected::Repeated | Rejected::Settling => None,
+            }),
+        }
+    }
 }
 
 /// The tick's end of a feed, which is read on a thread of its own until this is dropped.
@@ -70,21 +88,27 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub fn start(feed: Feed) -> Result<Self> {
+    /// Follows the feed that the settings name, if they name one.
+    pub fn of(settings: &crate::Settings) -> Result<Option<Self>> {
+        settings.pose.as_deref().map(|url| Feed::parse(url).and_then(Self::start)).transpose()
+    }
+
+    fn start(feed: Feed) -> Result<Self> {
         let mut source = open(&feed)?;
         let (mut sender, fixes) = RingBuffer::new(4096);
         std::thread::Builder::new().name("feed".into()).spawn(move || {
             let (mut tracker, mut last_fix, mut complaint) = (Tracker::default(), now(), None);
+            let mut cause = NOTHING;
             while !sender.is_abandoned() {
-                let polled = source.poll(&mut |sighting| {
-                    let pose = sighting.pose.filter(|pose| sighting.wanted && pose.position.norm() < FAR);
-                    if let Some(Ok(fix)) = sighting.t.zip(pose).map(|(t, pose)| tracker.update(t, upright(&feed, pose)))
-                    {
+                let polled = source.poll(&mut |sighting| match tracker.follow(&feed, &sighting) {
+                    Ok(fix) => {
                         sender.push(fix).ok();
-                        (last_fix, complaint) = (now(), None);
+                        (last_fix, complaint, cause) = (now(), None, NOTHING);
                     }
+                    Err(why) => cause = why.filter(|_| sighting.wanted || cause == NOTHING).unwrap_or(cause),
                 });
-                let silence = (now() - last_fix > PATIENCE).then(|| "`dmrac probe` shows what it delivers".to_string());
+                let silence =
+                    (now() - last_fix > PATIENCE).then(|| format!("{cause}; `dmrac probe` shows what it delivers"));
                 if let Some(trouble) =
                     polled.err().map(|error| format!("{error:#}")).or(silence).filter(|_| complaint.is_none())
                 {
@@ -102,15 +126,16 @@ impl Follower {
         self.last
     }
 
-    /// Gives `state`, which was measured at the local time `t`, the feed's position, velocity and attitude.
-    /// Returns `false` before the first fix.
+    /// Applies [`overrule`] with the newest fix. Returns `false` before the first.
     pub fn overrule(&mut self, state: &mut MultirotorInput, t: f64) -> bool {
-        let Some(fix) = self.fix() else { return false };
-        let Fix { pose, velocity, .. } = fix.later(t - fix.t);
-        (state.position, state.velocity, state.q_world_body) =
-            (pose.position, velocity, pose.q_world_body.into_inner());
-        state.situation.age = state.situation.age.max(now() - fix.t);
-        state.situation.resets = 0;
-        true
+        self.fix().inspect(|fix| overrule(state, fix, t, now())).is_some()
     }
+}
+
+/// Gives `state`, which was measured at the local time `t`, the position, velocity and attitude of `fix`.
+pub(crate) fn overrule(state: &mut MultirotorInput, fix: &Fix, t: f64, now: f64) {
+    let Fix { pose, velocity, .. } = fix.later(t - fix.t);
+    (state.position, state.velocity, state.q_world_body) = (pose.position, velocity, pose.q_world_body.into_inner());
+    state.situation.age = state.situation.age.max(now - fix.t);
+    state.situation.resets = 0;
 }

@@ -21,32 +21,33 @@ const REQUEST_EVERY: f64 = 0.2;
 const MAX_FOLLOWERS: usize = 256;
 /// Seconds of frames from which their rate is first measured.
 const RATE_SECONDS: f64 = 1.0;
-/// A larger step of the frame number is a Tracker that was started again.
-const MAX_STEP: u32 = 100_000;
+/// A larger step of the frame number is a wrong number, or a Tracker that was started again.
+const MAX_STEP: i32 = 1000;
 
-/// Makes time of frame numbers.
+/// Makes time of frame numbers. A wrong number gives a wrong time, which the source clock then repairs.
+#[derive(Default)]
 struct FrameClock {
-    period: Option<f64>,
-    /// The last frame, and the frames and seconds since the first, which arrived at `start`.
+    /// Seconds between frames: as the user gave it, and as measured.
+    given: Option<f64>,
+    measured: Option<f64>,
+    /// The last frame, and the frames since the one that arrived at `start`.
     last: Option<u32>,
     frames: f64,
-    t: f64,
     start: f64,
+    t: f64,
 }
 
 impl FrameClock {
     fn time(&mut self, frame: u32, arrival: f64) -> Option<f64> {
-        let step = self.last.map(|last| frame.wrapping_sub(last) as i32);
-        match step {
-            Some(-20..0) => return None,
-            Some(step) if (0..MAX_STEP as i32).contains(&step) => self.frames += f64::from(step),
-            _ => (self.frames, self.start) = (0.0, arrival),
+        let step = self.last.replace(frame).map(|last| frame.wrapping_sub(last) as i32);
+        match step.filter(|step| (-MAX_STEP..MAX_STEP).contains(step)) {
+            Some(step) => self.frames += f64::from(step),
+            None => (self.frames, self.start) = (0.0, arrival),
         }
-        self.last = Some(frame);
-        let measured =
-            (arrival - self.start >= RATE_SECONDS && self.frames > 0.0).then(|| (arrival - self.start) / self.frames);
-        let period = self.period.or(measured)?;
-        self.t += period * step.filter(|_| self.frames > 0.0).map_or(1.0, f64::from);
+        if step > Some(0) && arrival - self.start >= RATE_SECONDS && self.frames > 0.0 {
+            self.measured = Some((arrival - self.start) / self.frames);
+        }
+        self.t += self.given.or(self.measured)? * step.map_or(0.0, f64::from);
         Some(self.t)
     }
 }
@@ -73,7 +74,7 @@ impl Vicon {
         let socket = if leads { first } else { bind(any_port(reachable(feed.address))) };
         let socket = socket
             .with_context(|| format!("cannot listen on {}, which must be an address of this computer", feed.address))?;
-        let clock = FrameClock { period: feed.rate.map(f64::recip), last: None, frames: 0.0, t: 0.0, start: 0.0 };
+        let clock = FrameClock { given: feed.rate.map(f64::recip), ..FrameClock::default() };
         Ok(Self { feed: feed.clone(), socket, leads, followers: Vec::new(), asked: f64::MIN, clock })
     }
 
@@ -125,10 +126,23 @@ mod tests {
 
     #[test]
     fn the_frame_rate_is_measured_through_bursts_repeats_and_a_number_that_wraps() {
-        let mut clock = FrameClock { period: None, last: None, frames: 0.0, t: 0.0, start: 0.0 };
+        let mut clock = FrameClock::default();
         let mut time = |count: u32| clock.time(count.wrapping_sub(1000), f64::from(count.next_multiple_of(3)) / 119.88);
         let times: Vec<f64> = (0..2000).filter_map(&mut time).collect();
         assert!((times[times.len() - 1] - times[times.len() - 1001] - 1000.0 / 119.88).abs() < 0.01);
-        assert_eq!((time(1999), time(1997)), (times.last().copied(), None));
+        assert!(time(1999) == times.last().copied() && time(1997) < times.last().copied());
+    }
+
+    #[test]
+    fn one_wrong_frame_number_costs_no_later_frame() {
+        for error in [5, 15, 300, 50_000, 1 << 30].into_iter().flat_map(|error| [error, -error]) {
+            let (mut frames, mut clock) = (FrameClock::default(), crate::source_clock::SourceClock::default());
+            for count in 0..400_u32 {
+                let (arrival, frame) =
+                    (f64::from(count) * 0.01, count.wrapping_add_signed(error * i32::from(count == 200)));
+                let steady = frames.time(frame, arrival).map(|t| clock.steady(t, arrival));
+                assert!(count <= 200 || (arrival - clock.local(steady.unwrap())).abs() < 0.01, "{error} at {count}");
+            }
+        }
     }
 }

@@ -3,13 +3,11 @@
 pub mod mavlink;
 mod notice;
 mod plant;
-mod port;
-pub(crate) mod session;
 
 use anyhow::Result;
 use dmrac_control::supervisor::Status;
 use dmrac_control::{Command, Dropped, Input};
-use dmrac_proto::address::{Feed, VehicleLink};
+use dmrac_proto::address::VehicleLink;
 use rtrb::Producer;
 
 pub(crate) use self::notice::{Notice, Severity};
@@ -21,8 +19,6 @@ pub(crate) enum Received {
     Nothing,
     State(f64, Input),
     Dropped(Dropped),
-    /// Flying with this vehicle would be unsafe, for this reason.
-    Refusal(&'static str),
 }
 
 pub(crate) trait Link: Send {
@@ -48,9 +44,11 @@ pub(crate) trait Link: Send {
 
 pub(crate) fn open(configuration: &Configuration, notices: Producer<Notice>) -> Result<Box<dyn Link>> {
     let Configuration { control, onboard, .. } = configuration;
-    let feed = onboard.pose.as_deref().map(|url| Feed::parse(url).and_then(Follower::start)).transpose()?;
+    let feed = Follower::of(onboard)?;
     Ok(match VehicleLink::parse(&onboard.link)? {
         VehicleLink::Plant(address) => Box::new(plant::Plant::bind(address, control.kind()?, feed, notices)?),
-        VehicleLink::Mavlink(transport) => Box::new(mavlink::Mavlink::open(&transport, configuration, feed, notices)?),
+        VehicleLink::Mavlink(transport) => {
+            Box::new(mavlink::Mavlink::open(&transport, mavlink::Plan::of(configuration), feed, notices)?)
+        }
     })
 }

@@ -2,10 +2,15 @@
 
 use std::fmt;
 
-pub(crate) enum Notice {
+use super::mavlink::Check;
+
+pub enum Notice {
     /// Why a state of the plant protocol was dropped. It is shown with the count of dropped states.
     Unreadable(serde_json::Error),
     Text(&'static str),
+    Warning(&'static str),
+    /// A line of the pre-flight check that does not simply pass.
+    Check(Check),
     SlowStream {
         hertz: f64,
         asked: f64,
@@ -15,7 +20,7 @@ pub(crate) enum Notice {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Severity {
+pub enum Severity {
     Info,
     Warning,
 }
@@ -23,8 +28,9 @@ pub(crate) enum Severity {
 impl Notice {
     pub fn severity(&self) -> Severity {
         match self {
+            Self::Check(check) if check.objection().is_none() => Severity::Info,
             Self::Text(_) | Self::Simulated => Severity::Info,
-            Self::Unreadable(_) | Self::SlowStream { .. } => Severity::Warning,
+            Self::Check(_) | Self::Warning(_) | Self::Unreadable(_) | Self::SlowStream { .. } => Severity::Warning,
         }
     }
 }
@@ -33,7 +39,9 @@ impl fmt::Display for Notice {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Unreadable(error) => error.fmt(out),
-            Self::Text(text) => out.write_str(text),
+            Self::Text(text) | Self::Warning(text) => out.write_str(text),
+            Self::Check(check) if check.objection().is_some() => write!(out, "refusing to fly: {check}"),
+            Self::Check(check) => check.fmt(out),
             Self::SlowStream { hertz, asked } => {
                 write!(out, "the autopilot sends {hertz:.0} states a second; asking again for {asked:.0}")
             }

@@ -2,6 +2,7 @@
 
 mod airframe;
 mod faults;
+mod rate_loop;
 
 use anyhow::Result;
 use dmrac_control::delay::{Lag, steps};
@@ -15,6 +16,8 @@ pub(crate) use self::airframe::Airframe;
 use self::airframe::Rotors;
 use self::faults::Condition;
 pub(crate) use self::faults::Faults;
+use self::rate_loop::RateLoop;
+pub(crate) use self::rate_loop::RateTuning;
 use crate::Setup;
 use crate::plant::{Plant, Truth};
 use crate::random::{Random, Stream};
@@ -53,6 +56,8 @@ impl State {
 pub(crate) struct Quadrotor {
     airframe: Airframe,
     mode: Mode,
+    /// Takes the place of the proportional rate loop.
+    rate_loop: Option<RateLoop>,
     nominal_mass: f64,
     state: State,
     rotors: Rotors,
@@ -91,6 +96,7 @@ impl Quadrotor {
         Ok(Self {
             airframe: airframe.clone(),
             mode: nominal.command,
+            rate_loop: None,
             nominal_mass: nominal.mass,
             state: State { position, ..State::default() },
             rotors: airframe.rotors(),
@@ -110,7 +116,7 @@ impl Quadrotor {
 
     /// The torque that the autopilot asks of the motors.
     #[inline(always)]
-    fn autopilot(&self, steering: &[f64]) -> Vector3<f64> {
+    fn autopilot(&mut self, steering: &[f64], dt: f64) -> Vector3<f64> {
         let vector = Vector3::from_column_slice(&steering[..3]);
         let body_rate = match self.mode {
             Mode::Torque => return vector,
@@ -120,7 +126,16 @@ impl Quadrotor {
                 (self.state.q_world_body.inverse() * wanted).scaled_axis() / self.airframe.attitude_lag
             }
         };
-        self.airframe.inertia.component_mul(&(body_rate - self.state.body_rate)) * self.airframe.rate_lag.recip()
+        let error = match &mut self.rate_loop {
+            None => body_rate - self.state.body_rate,
+            Some(rate_loop) => {
+                if self.state.position.z <= 0.0 {
+                    rate_loop.relax(self.state.q_world_body);
+                }
+                rate_loop.step(body_rate, self.state.q_world_body, self.state.body_rate, dt)
+            }
+        };
+        self.airframe.inertia.component_mul(&error) * self.airframe.rate_lag.recip()
     }
 
     /// The thrust of sound rotors at their present speeds, in still air and on a full battery.
@@ -220,7 +235,8 @@ impl Plant for Quadrotor {
         let (count, dt) = steps(dt, STEP);
         let lag = Lag::new(self.airframe.motor_lag, dt);
         vectorised!(for _ in 0..count {
-            let wanted = self.rotors.mix(command[0], self.autopilot(&command[1..]));
+            let torque = self.autopilot(&command[1..], dt);
+            let wanted = self.rotors.mix(command[0], torque);
             let speeds = Vector4::from_fn(|rotor, _| lag.follow(&mut self.speeds[rotor], wanted[rotor]));
             let middle = self.state.moved(&self.state, self.accelerations(&self.state, speeds), dt / 2.0);
             self.state = self.state.moved(&middle, self.accelerations(&middle, speeds), dt);
@@ -230,6 +246,15 @@ impl Plant for Quadrotor {
 
     fn error(&self, t: f64) -> f64 {
         (self.state.position - self.wanted(t)[0]).norm()
+    }
+
+    fn use_rate_loop(&mut self, tuning: RateTuning) -> bool {
+        (self.mode, self.rate_loop) = (Mode::BodyRate, Some(RateLoop::new(tuning)));
+        true
+    }
+
+    fn aimed_attitude(&self) -> Option<UnitQuaternion<f64>> {
+        self.rate_loop.as_ref().and_then(RateLoop::aimed_attitude)
     }
 
     fn is_landed(&self) -> bool {

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use dmrac_control::Input;
 use dmrac_proto::address::{any_port, is_passing};
 
-pub use self::autopilot::Autopilot;
+pub use self::autopilot::Piloted;
 pub use self::capture::Capture;
 pub use self::datagrams::Datagrams;
 use crate::Simulation;

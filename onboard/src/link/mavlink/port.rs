@@ -10,13 +10,24 @@ use dmrac_proto::address::{Transport, any_port, is_passing};
 const WAIT: Duration = Duration::from_millis(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 
-trait Stream: Read + Write + Send {}
-impl<T: Read + Write + Send> Stream for T {}
+trait Stream: Read + Write + Send {
+    fn answer_last_sender(&mut self) {}
+}
 
-/// Datagrams as a stream. It answers the sender of the last one.
+impl Stream for TcpStream {}
+impl Stream for Box<dyn serialport::SerialPort> {}
+
+impl Stream for Udp {
+    fn answer_last_sender(&mut self) {
+        self.peer = self.last_sender.or(self.peer);
+    }
+}
+
+/// Datagrams as a stream.
 struct Udp {
     socket: UdpSocket,
     peer: Option<SocketAddr>,
+    last_sender: Option<SocketAddr>,
     datagram: Vec<u8>,
     unread: std::ops::Range<usize>,
 }
@@ -25,7 +36,7 @@ impl Read for Udp {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while self.unread.is_empty() {
             let (len, sender) = self.socket.recv_from(&mut self.datagram)?;
-            (self.unread, self.peer) = (0..len, Some(sender));
+            (self.unread, self.last_sender) = (0..len, Some(sender));
         }
         let len = (&self.datagram[self.unread.clone()]).read(out)?;
         self.unread.start += len;
@@ -53,7 +64,13 @@ fn connect(transport: &mut Transport) -> io::Result<Box<dyn Stream>> {
     let udp = |address, peer| {
         let socket = UdpSocket::bind::<SocketAddr>(address)?;
         socket.set_read_timeout(Some(WAIT))?;
-        io::Result::Ok(Udp { socket, peer, datagram: vec![0; dmrac_proto::plant::MAX_DATAGRAM], unread: 0..0 })
+        io::Result::Ok(Udp {
+            socket,
+            peer,
+            last_sender: None,
+            datagram: vec![0; dmrac_proto::plant::MAX_DATAGRAM],
+            unread: 0..0,
+        })
     };
     Ok(match transport {
         Transport::UdpListen(address) => {
@@ -88,6 +105,11 @@ impl Port {
             Transport::Tcp(address) => format!("mavlink://tcp:{address}"),
             Transport::Serial { path, baud } => format!("mavlink://serial:{path}:{baud}"),
         }
+    }
+
+    /// Over UDP, from now on sends to whoever sent what was last read.
+    pub fn answer_last_sender(&mut self) {
+        self.stream.iter_mut().for_each(|stream| stream.answer_last_sender());
     }
 
     /// What cannot be sent at once is lost, like any other frame on the way.

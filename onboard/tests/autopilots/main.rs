@@ -1,0 +1,8 @@
+//! The MAVLink link against both simulated autopilots, in simulated time.
+
+mod captures;
+mod feeds;
+mod flights;
+mod handing_back;
+mod preflight;
+mod rig;

@@ -1,0 +1,60 @@
+//! The setpoints that an autopilot follows in Offboard or GUIDED.
+
+use dmrac_control::signal::Steering;
+use nalgebra::{UnitQuaternion, Vector3};
+
+use super::dialect::*;
+use super::{quaternion_from, quaternion_to, vector_from, vector_to};
+
+const IGNORE_RATES: u8 = 7;
+const IGNORE_ATTITUDE: u8 = 128;
+/// Of a position target, ignore the position, the acceleration and the yaw. The velocity and the yaw rate remain.
+const VELOCITY_AND_YAW_RATE: u16 = 0b0101_1100_0111;
+
+/// SET_ATTITUDE_TARGET. A torque has no such message.
+pub fn setpoint(
+    t: f64,
+    (target_system, target_component): (u8, u8),
+    throttle: f64,
+    steering: Steering,
+) -> Option<MavMessage> {
+    let (mask, attitude, rates) = match steering {
+        Steering::BodyRate(rates) => (IGNORE_ATTITUDE, UnitQuaternion::identity(), rates),
+        Steering::Attitude(attitude) => (IGNORE_RATES, attitude, Vector3::zeros()),
+        Steering::Torque(_) => return None,
+    };
+    let [body_roll_rate, body_pitch_rate, body_yaw_rate] = vector_to(rates);
+    Some(MavMessage::SET_ATTITUDE_TARGET(SET_ATTITUDE_TARGET_DATA {
+        time_boot_ms: (t * 1e3) as u32,
+        q: quaternion_to(attitude),
+        body_roll_rate,
+        body_pitch_rate,
+        body_yaw_rate,
+        thrust: throttle as f32,
+        target_system,
+        target_component,
+        type_mask: AttitudeTargetTypemask::from_bits_retain(mask),
+        thrust_body: [0.0; 3],
+    }))
+}
+
+/// The throttle and steering of a setpoint.
+pub fn read_setpoint(data: &SET_ATTITUDE_TARGET_DATA) -> (f64, Steering) {
+    let steering = match data.type_mask.bits() & IGNORE_ATTITUDE {
+        0 => Steering::Attitude(UnitQuaternion::new_normalize(quaternion_from(data.q))),
+        _ => Steering::BodyRate(vector_from([data.body_roll_rate, data.body_pitch_rate, data.body_yaw_rate])),
+    };
+    (data.thrust.into(), steering)
+}
+
+/// SET_POSITION_TARGET_LOCAL_NED with no velocity and no yaw rate, on which the autopilot brakes and stays in place.
+pub fn zero_velocity(t: f64, (target_system, target_component): (u8, u8)) -> MavMessage {
+    MavMessage::SET_POSITION_TARGET_LOCAL_NED(SET_POSITION_TARGET_LOCAL_NED_DATA {
+        time_boot_ms: (t * 1e3) as u32,
+        type_mask: PositionTargetTypemask::from_bits_retain(VELOCITY_AND_YAW_RATE),
+        coordinate_frame: MavFrame::MAV_FRAME_LOCAL_NED,
+        target_system,
+        target_component,
+        ..SET_POSITION_TARGET_LOCAL_NED_DATA::DEFAULT
+    })
+}
