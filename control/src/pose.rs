@@ -19,6 +19,8 @@ const PULL: f64 = 0.2;
 const FORGET: f64 = 0.5;
 /// Poses that the trackers need before their rates mean anything.
 const SETTLING: u32 = 5;
+/// No vehicle in an arena flies faster than this, m/s.
+const FASTEST: f64 = 12.0;
 /// The longest time between poses, in seconds, across which the trackers go on.
 const LONGEST_GAP: f64 = 0.12;
 /// A prediction reaches no further than this, in seconds.
@@ -91,6 +93,12 @@ impl PoseFilter {
         if self.accepted == 0 || resumes || dt.abs() >= FORGET {
             (self.fix, self.accepted) = (Fix { t, pose, ..Fix::default() }, 1);
             return Err(Rejected::Settling);
+        }
+        // Until the trackers can predict, only a pose's distance from the last can be judged.
+        let moved = (pose.position - self.fix.pose.position).norm();
+        if self.accepted < SETTLING && moved > GATE[0] + FASTEST * dt {
+            (self.fix, self.accepted) = (Fix { t, pose, ..Fix::default() }, 1);
+            return Err(Rejected::Jump);
         }
         let mut fix = self.fix.later(dt);
         let miss = pose.position - fix.pose.position;
@@ -179,6 +187,15 @@ mod tests {
         let flipped = circling(1.03).q_world_body * UnitQuaternion::from_euler_angles(0.0, 0.0, 3.1);
         assert_eq!(filter.update(1.03, Pose { q_world_body: flipped, ..circling(1.03) }).unwrap_err(), Rejected::Jump);
         assert_true_to_life(filter.update(1.04, circling(1.04)).unwrap());
+    }
+
+    #[test]
+    fn the_noise_of_a_feed_in_millimetres_never_gives_a_fix() {
+        let mut filter = PoseFilter::default();
+        for t in (0..500).map(|frame| f64::from(frame) * 0.01) {
+            let position = Vector3::new((170.0 * t).sin(), (230.0 * t).sin(), (290.0 * t).sin()) * 0.25;
+            assert!(filter.update(t, Pose { position, ..Pose::default() }).is_err(), "at {t} s");
+        }
     }
 
     #[test]

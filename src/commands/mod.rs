@@ -68,7 +68,7 @@ commands! {
     Onboard in onboard,
     /// Command a running daemon: take off, fly the mission, hold, land, or change law
     Order in order,
-    /// Show what a feed or link delivers, with the propellers off
+    /// Show what a feed or link delivers, and run the pre-flight check, with the propellers off
     Probe in probe,
     /// Run the training service
     Offboard in offboard if "ground",

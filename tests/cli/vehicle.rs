@@ -176,6 +176,38 @@ fn mavlink_is_read_over_tcp_and_a_serial_port() {
 }
 
 #[test]
+fn the_probe_checks_an_autopilot_that_has_no_position_and_names_an_unsafe_parameter() {
+    for timeout in [0.5, 3.0] {
+        let (folder, socket) = (tempdir().unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        socket.set_nonblocking(true).unwrap();
+        let (firmware, mut probe) = (Firmware::ArduCopter, None);
+        let speak = |frame: u32| {
+            probe = socket.recv_from(&mut [0; 512]).ok().map(|(_, sender)| sender).or(probe);
+            let q_world_body = *Pose::default().q_world_body;
+            let attitude =
+                Estimate { t: f64::from(frame) * 0.01, q_world_body, ..Estimate::default() }.messages(firmware).pop();
+            let parameter = autopilot::parameter_message(firmware, "GUID_TIMEOUT", timeout, false);
+            for message in [firmware.heartbeat(false), parameter].into_iter().chain(attitude) {
+                let frame = autopilot::frame(MavHeader { system_id: 1, component_id: 1, sequence: 0 }, &message);
+                probe.map(|probe| socket.send_to(frame.raw_bytes(), probe));
+            }
+        };
+        let command = format!("probe mavlink://udpout:{} --seconds 2", socket.local_addr().unwrap());
+        beside(speak, || {
+            if timeout > 1.0 {
+                let refusal = crate::refusal(folder.path(), &command);
+                assert!(refusal.contains("GUID_TIMEOUT = 3") && refusal.contains("set it to 0.5"), "{refusal}");
+            } else {
+                let found = &objects(folder.path(), &command)[0];
+                let mut checks = found["checks"].as_array().unwrap().iter();
+                assert!(checks.any(|check| check["subject"] == "GUID_TIMEOUT" && check["verdict"] == "ok"));
+                assert!(found["position"].is_null() && found["attitude"]["w"] == 1.0, "{found}");
+            }
+        });
+    }
+}
+
+#[test]
 fn the_deployed_configurations_are_valid() {
     let deploy = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy");
     for name in ["px4-vicon", "arducopter-motive"] {

@@ -39,6 +39,8 @@ pub enum Mismatch {
     Scale(f64),
     /// The horizontal axes of its positions are mirrored, exchanged or turned against those of its attitudes.
     HorizontalAxes,
+    /// It shakes while the vehicle stands still.
+    Noise,
     /// It came back from a gap this many metres from where the vehicle can be.
     Jump(f64),
 }

@@ -91,6 +91,17 @@ fn a_mistake_that_shows_at_rest_is_named_before_the_take_off() {
 }
 
 #[test]
+fn a_feed_in_centimetres_is_named_by_its_noise_before_the_take_off() {
+    let mut rig = Rig::new(Firmware::Px4, &[]);
+    // This is a system with 0.1 mm of noise, a third of the simulated one's.
+    rig.feed = Box::new(|pose| Some(Pose { position: pose.position * 100.0 / 3.0, ..pose }));
+    rig.engage();
+    rig.order(Order::Mission);
+    rig.run(4.0);
+    assert!(rig.warned_of("unit may be wrong") && !rig.autopilot.has_flown(), "{:?}", rig.warnings());
+}
+
+#[test]
 fn a_mistake_that_shows_only_in_motion_is_named_and_handed_back_before_it_does_harm() {
     let body_yaw: fn(Pose) -> Pose =
         |pose| Pose { q_world_body: pose.q_world_body * turn(0.0, 0.0, FRAC_PI_2), ..pose };

@@ -1,12 +1,12 @@
 //! Ordinary flights, and faults of the link that must not disturb them.
 
-use dmrac_control::supervisor::{Order, Phase};
+use dmrac_control::supervisor::{Order, Phase, Rung};
 use dmrac_onboard::mavlink::Notice;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{Firmware, MavHeader};
 use dmrac_sim_bridge::autopilot::Aiding;
 
-use crate::rig::{BOTH, Rig, without_feed};
+use crate::rig::{BOTH, Quirks, Rig, configuration, without_feed};
 
 /// Flies on, and returns the largest error. It must stay on its mission throughout.
 fn worst_error(rig: &mut Rig, seconds: f64) -> f64 {
@@ -15,7 +15,9 @@ fn worst_error(rig: &mut Rig, seconds: f64) -> f64 {
         assert_eq!(rig.phase(), Phase::Mission, "{:?} {:?}", rig.status(), rig.warnings());
         rig.error()
     };
-    (0..(100.0 * seconds) as u32).map(step).fold(0.0, f64::max)
+    let worst = (0..(100.0 * seconds) as u32).map(step).fold(0.0, f64::max);
+    assert_eq!(rig.status().rung, Rung::Full, "{:?}", rig.status());
+    worst
 }
 
 #[test]
@@ -36,6 +38,24 @@ fn it_waits_for_an_order_flies_and_lands_on_the_autopilots_own_hover_throttle() 
         assert_eq!(rig.warnings(), [""; 0]);
         assert_eq!(rig.notices().iter().filter(|notice| matches!(notice, Notice::Simulated)).count(), 1);
     }
+}
+
+#[test]
+fn a_take_off_that_is_ordered_as_arducopter_arms_waits_for_its_motors() {
+    let mut rig = Rig::new(Firmware::ArduCopter, &["supervisor.auto_start=true"]);
+    rig.engage();
+    assert!(rig.phase() == Phase::TakeOff && rig.position().z == 0.0);
+    rig.until("the mission", 10.0, |rig| {
+        assert!(rig.error() < 0.25 && rig.steepest < 25.0, "{} m, {}°", rig.error(), rig.steepest);
+        rig.phase() == Phase::Mission
+    });
+}
+
+#[test]
+fn a_thrust_curve_that_nobody_corrects_is_flown() {
+    let quirks = Quirks { curve: 0.8, ..Quirks::default() };
+    let mut rig = Rig::with(Firmware::Px4, configuration(&[]).unwrap(), quirks).launched();
+    assert!(worst_error(&mut rig, 6.0) < 0.1);
 }
 
 #[test]

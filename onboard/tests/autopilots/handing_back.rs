@@ -5,7 +5,7 @@ use dmrac_proto::autopilot::Firmware;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_sim_bridge::autopilot::Aiding;
 
-use crate::rig::{BOTH, HOVER, Rig, configuration, without_feed};
+use crate::rig::{BOTH, HOVER, Quirks, Rig, configuration, without_feed};
 
 /// It comes to rest near where it is now, in the wind, without a steep tilt.
 fn assert_holds(rig: &mut Rig) {
@@ -93,7 +93,8 @@ fn a_hand_back_is_level_at_the_hover_throttle_and_survives_the_loss_of_most_fram
 fn without_a_position_the_hand_back_is_level_and_then_silent_so_that_the_autopilot_holds_its_height() {
     for firmware in BOTH {
         let configuration = configuration(&["onboard.mavlink.forward_pose=false"]).unwrap();
-        let mut rig = Rig::with(firmware, configuration, &[], Some(Aiding::Poses)).launched();
+        let mut rig =
+            Rig::with(firmware, configuration, Quirks { aiding: Some(Aiding::Poses), ..Quirks::default() }).launched();
         lose_poses(&mut rig);
         rig.run(0.1);
         assert_silent(&mut rig);

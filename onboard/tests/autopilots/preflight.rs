@@ -32,10 +32,12 @@ fn an_unsafe_parameter_is_named_with_what_to_set_and_setting_that_allows_the_fli
         (Px4, "MAV_FWDEXTSP", 0.0, 1.0),
     ];
     for (firmware, name, value, safe) in cases {
-        let mut rig = Rig::with(firmware, configuration(&[]).unwrap(), &[(name, value)], None);
+        let mut rig = Rig::with_parameter(firmware, name, value);
         assert_refused(&mut rig, &format!("{name} = {value}:"));
         assert!(rig.warned_of(&format!("set it to {safe}")), "{:?}", rig.warnings());
         rig.autopilot.parameters.set(name, safe).unwrap();
+        rig.run(2.0);
+        assert!(!rig.autopilot.has_flown(), "the order that was refused took effect later");
         rig.autopilot.switch(false);
         rig.until("the autopilot to disarm", 10.0, |rig| !rig.autopilot.is_armed());
         rig.launched();
@@ -61,7 +63,7 @@ fn a_throttle_calibration_that_contradicts_the_autopilots_is_refused() {
         assert_refused(&mut Rig::new(firmware, &["onboard.mavlink.throttle.hover=0.25"]), hover);
         assert_refused(&mut Rig::new(firmware, &["onboard.mavlink.throttle.curve=0.5"]), curve);
         assert_refused(&mut Rig::new(firmware, &["multirotor.max_thrust=20"]), "multirotor.max_thrust");
-        assert_refused(&mut Rig::with(firmware, configuration(&[]).unwrap(), &[(hover, 0.0)], None), hover);
+        assert_refused(&mut Rig::with_parameter(firmware, hover, 0.0), hover);
         Rig::new(firmware, &["onboard.mavlink.throttle.hover=0.36"]).launched();
     }
 }

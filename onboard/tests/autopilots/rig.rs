@@ -44,6 +44,17 @@ impl Outbox for Mail {
 /// Changes a message on its way, and returns whether it arrives.
 pub type Channel = Box<dyn FnMut(&mut MavMessage) -> bool>;
 
+/// How an autopilot differs from the usual one.
+#[derive(Default)]
+pub struct Quirks<'a> {
+    /// Of its parameters.
+    pub changes: &'a [(&'a str, f64)],
+    /// Usually it depends on poses if it is to be sent any.
+    pub aiding: Option<Aiding>,
+    /// The motors' thrust curve, which it does not correct.
+    pub curve: f64,
+}
+
 pub struct Rig {
     configuration: Configuration,
     simulation: Simulation,
@@ -85,24 +96,19 @@ fn decode(frame: &[u8]) -> (MavHeader, MavMessage) {
 impl Rig {
     /// The preset `arena`, with these changes.
     pub fn new(firmware: Firmware, assignments: &[&str]) -> Self {
-        Self::with(firmware, configuration(assignments).unwrap(), &[], None)
+        Self::with(firmware, configuration(assignments).unwrap(), Quirks::default())
     }
 
-    /// Unless `aiding` says otherwise, the autopilot depends on poses if it is to be sent any.
-    pub fn with(
-        firmware: Firmware,
-        configuration: Configuration,
-        changes: &[(&str, f64)],
-        aiding: Option<Aiding>,
-    ) -> Self {
+    pub fn with(firmware: Firmware, configuration: Configuration, quirks: Quirks) -> Self {
+        let Quirks { changes, aiding, curve } = quirks;
         let mut setup: toml::Table = SETUP.parse().unwrap();
         setup.insert("quadrotor".into(), Document::load(Kind::Quadrotor, "hummingbird").unwrap().table.into());
         let mut simulation = Simulation::new(&setup.try_into::<Setup>().unwrap(), &configuration.control, 1).unwrap();
-        let mut parameters = Parameters::new(firmware, HOVER, true);
+        let mut parameters = Parameters::new(firmware, HOVER, curve == 0.0);
         changes.iter().for_each(|(name, value)| parameters.set(name, *value).unwrap());
         let plan = Plan::of(&configuration);
         let mount = Mount {
-            throttle: Throttle { hover: HOVER, curve: 0.0 },
+            throttle: Throttle { hover: HOVER, curve },
             weight: 0.5 * GRAVITY,
             attitude_lag: plan.airframe.as_ref().unwrap().attitude_lag,
             aiding: aiding.unwrap_or(if plan.settings.forward_pose { Aiding::Poses } else { Aiding::Own }),
@@ -128,6 +134,11 @@ impl Rig {
             situation: Situation::default(),
             steepest: 0.0,
         }
+    }
+
+    /// The preset `arena`, and an autopilot with this parameter.
+    pub fn with_parameter(firmware: Firmware, name: &str, value: f64) -> Self {
+        Self::with(firmware, configuration(&[]).unwrap(), Quirks { changes: &[(name, value)], ..Quirks::default() })
     }
 
     /// One that is on its figure 8, at speed.
@@ -288,5 +299,5 @@ impl Rig {
 pub fn without_feed(firmware: Firmware, aiding: Aiding) -> Rig {
     let mut configuration = configuration(&["onboard.mavlink.forward_pose=false"]).unwrap();
     configuration.onboard.pose = None;
-    Rig::with(firmware, configuration, &[], Some(aiding))
+    Rig::with(firmware, configuration, Quirks { aiding: Some(aiding), ..Quirks::default() })
 }

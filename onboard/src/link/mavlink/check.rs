@@ -97,6 +97,11 @@ impl Check {
                  right-handed frame as its attitudes",
                 0.0,
             ),
+            Mismatch::Noise => (
+                "its position shakes by centimetres while the vehicle stands still; its unit may be wrong (VRPN must \
+                 give metres, and Vicon millimetres), or markers may be hidden",
+                0.0,
+            ),
             Mismatch::Jump(distance) => (
                 "it came back from a gap {} m from where the autopilot reckons the vehicle to be, so it may follow \
                  another object; land, and check the tracked object",

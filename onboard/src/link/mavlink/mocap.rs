@@ -19,6 +19,10 @@ const FRESH: f64 = 0.05;
 const JUMP: f64 = 0.4;
 const DEAD_RECKONING_ERROR: f64 = 0.3;
 
+/// A standing vehicle's fixes show no more than this RMS acceleration, m/s², over this many seconds. At 100 Hz that is
+/// about 5 mm of noise, where motion capture has 0.2 mm.
+const SHAKING: (f64, f64) = (6.0, 0.5);
+
 /// The feed's and the autopilot's positions at one instant, and the rotation between their worlds.
 #[derive(Clone, Copy)]
 struct Anchor {
@@ -34,6 +38,8 @@ pub(super) struct Mocap {
     anchor: Option<Anchor>,
     /// How far from the vehicle the feed came back after a gap, m.
     jump: Option<f64>,
+    /// The mean square of the fixes' acceleration while the vehicle stands, m²/s⁴.
+    shaking: f64,
     next_forward: f64,
     /// The clock by which another program answers PX4's TIMESYNC, less ours, s.
     peer_clock: Option<f64>,
@@ -41,7 +47,8 @@ pub(super) struct Mocap {
 
 impl Mocap {
     pub fn mismatch(&self) -> Option<Mismatch> {
-        self.jump.map(Mismatch::Jump).or(self.agreement.mismatch())
+        let noise = (self.shaking > SHAKING.0 * SHAKING.0).then_some(Mismatch::Noise);
+        self.jump.map(Mismatch::Jump).or(noise).or(self.agreement.mismatch())
     }
 
     pub fn fresh(&self, now: f64) -> Option<Fix> {
@@ -53,6 +60,9 @@ impl Mocap {
     pub fn take(&mut self, fix: Fix, session: &Session, now: f64) {
         let Some(gap) = self.fix.replace(fix).map(|last| fix.t - last.t).filter(|gap| *gap > 0.0) else { return };
         let telemetry = &session.telemetry;
+        // One knock, as when it is set down, counts for little.
+        let shaking = if telemetry.has_landed(now) { fix.acceleration.norm().min(2.0 * SHAKING.0) } else { 0.0 };
+        self.shaking += dmrac_control::blend(SHAKING.1.recip(), gap.min(STALE)) * (shaking * shaking - self.shaking);
         let position = telemetry.located().filter(|_| now - telemetry.heard < STALE).map(|estimate| estimate.position);
         let distance = self.anchor.zip(position).map(|(anchor, position)| {
             let moved = anchor.q_autopilot_feed.inverse_transform_vector(&(position - anchor.autopilot));

@@ -40,10 +40,13 @@ const SIMULATED_BUS: u32 = 4;
 /// The value of `EK3_SRC1_POSXY` for poses that come over MAVLink.
 const EXTERNAL_NAVIGATION: f64 = 6.0;
 
+/// Two values within this share of each other are the same. ArduCopter changes its hover throttle as it learns it.
+const SAME: f64 = 0.01;
+
 #[derive(Clone, Copy, Default)]
 struct Slot {
     value: Option<f64>,
-    /// Another value, which came in flight and has not yet come a second time.
+    /// Another value, which has not yet come a second time.
     doubted: Option<f64>,
 }
 
@@ -72,13 +75,14 @@ impl Parameters {
         self.slots[self.index(name)?].value
     }
 
-    /// Takes a value. While dmrac flies, a new value counts only once it has come twice, so that one wrong message
-    /// cannot end the flight; the name is then returned, to be asked for again. The hover throttle does not change in
-    /// flight at all, since that would step the thrust.
+    /// Takes a value. One that differs from the last counts only once it has come twice, so that one wrong message
+    /// does no harm; the name is then returned, to be asked for again. The hover throttle does not change at all while
+    /// dmrac flies, since that would step the thrust.
     pub fn hear(&mut self, name: &str, value: f64, flying: bool) -> Option<&'static str> {
         let index = self.index(name).filter(|_| !(flying && name == self.hover_name()))?;
         let slot = &mut self.slots[index];
-        if flying && slot.value != Some(value) && slot.doubted != Some(value) {
+        let agrees = |other: f64| (other - value).abs() <= SAME * value.abs();
+        if !(slot.value.is_none_or(agrees) || slot.doubted.is_some_and(agrees)) {
             slot.doubted = Some(value);
             return Some(self.names()[index]);
         }

@@ -25,10 +25,12 @@ const HEARTBEAT_PERIOD: f64 = 1.0;
 const REVIEW_PERIOD: f64 = 0.05;
 /// What is missing is reported once the autopilot has had this many seconds to give it.
 const GRACE: f64 = 2.5;
+/// PX4's heartbeat can show a change of mode up to this many seconds before CURRENT_MODE shows that the pilot made it.
+const MODE_REPORT: f64 = 0.6;
 /// The rate of states without an airframe to say, Hz.
 const DEFAULT_RATE: f64 = 100.0;
-/// Leaving takes at most this many seconds in the air, and this many on the ground, where both firmwares need about
-/// one second of zero thrust to report a landing.
+/// Leaving takes at most this many seconds in the air, and this many on the ground, where the firmwares need one to
+/// three seconds of zero thrust to report a landing.
 const LEAVE_AIRBORNE: f64 = 0.5;
 const LEAVE_LANDED: f64 = 5.0;
 /// The thrust of a setpoint that ArduCopter reads as a climb rate of zero.
@@ -76,6 +78,8 @@ struct Told {
     ready: bool,
     simulated: bool,
     awaits_pilot: bool,
+    /// When the link was last not waiting for the pilot.
+    free: f64,
     handing_back: bool,
 }
 
@@ -227,7 +231,8 @@ impl Protocol {
         if begins(&mut told.ready, self.objection.is_none()) {
             outbox.tell(Notice::Text("the pre-flight check passes"));
         }
-        if begins(&mut told.awaits_pilot, self.authority.awaits_pilot) {
+        told.free = if self.authority.awaits_pilot { told.free } else { now };
+        if begins(&mut told.awaits_pilot, now - told.free > MODE_REPORT) {
             outbox.tell(Notice::Warning(
                 "dmrac sends no setpoints until the pilot has switched to another mode, or the vehicle has disarmed",
             ));

@@ -1,7 +1,7 @@
 //! The conversation with one autopilot: what it must be asked, and how often.
 
 use dmrac_proto::autopilot::dialect::*;
-use dmrac_proto::autopilot::{self, Firmware, MavHeader};
+use dmrac_proto::autopilot::{self, Firmware, MavHeader, MessageData};
 
 use super::parameters::Parameters;
 use super::telemetry::Telemetry;
@@ -13,6 +13,8 @@ const COMPONENT: u8 = 191;
 const ROUND: f64 = 1.0;
 /// How often its mode, landed state and estimator status are asked for, Hz.
 const STATUS_RATE: f64 = 10.0;
+/// PX4 sends CURRENT_MODE at 2 Hz and on each change, but looks for a change only at the rate asked for, Hz.
+const MODE_RATE: f64 = 50.0;
 /// A stream below this share of the rate asked for is asked for again.
 const SLOW: f64 = 0.7;
 
@@ -100,7 +102,9 @@ impl Session {
         let slow = self.rate.filter(|rate| *rate < SLOW * self.asked_rate);
         if self.rate.is_none() || slow.is_some() || landed.fresh(now).is_none() || validity.fresh(now).is_none() {
             firmware.state_messages().iter().for_each(|id| self.ask_for_stream(*id, self.asked_rate, outbox));
-            firmware.status_messages().into_iter().for_each(|id| self.ask_for_stream(id, STATUS_RATE, outbox));
+            firmware.status_messages().into_iter().for_each(|id| {
+                self.ask_for_stream(id, if id == CURRENT_MODE_DATA::ID { MODE_RATE } else { STATUS_RATE }, outbox)
+            });
         }
         if let Some(hertz) = slow.filter(|_| flying) {
             outbox.tell(Notice::SlowStream { hertz, asked: self.asked_rate });
