@@ -99,6 +99,8 @@ class Arena:
         self.last: tuple[int, Truth] | None = None
         self.stalled, self.daemons, self.closing = False, 0, False
         self.texts = stack.enter_context((folder / "autopilot.txt").open("w", buffering=1))
+        self.table = stack.enter_context((folder / "truth.csv").open("w"))
+        print("t,x,y,z,vx,vy,vz,tilt,mode", file=self.table)
 
         (folder / "simulator").mkdir()
         command, environment = simulator.command(folder / "simulator", parameters)
@@ -190,6 +192,8 @@ class Arena:
             self.vicon.write(struct.pack("<IBBH24s6d", self.milliseconds, 1, 0, 72, b"quad", *numbers))
         now, tilt = time.monotonic(), math.degrees(math.acos(max(-1.0, min(1.0, up[2]))))
         self.stalled |= self.armed and bool(self.track) and now - self.track[-1].t > STALL
+        numbers = [self.milliseconds / 1000, *position, vx, -vy, -vz, tilt]
+        print(*(f"{number:.3f}" for number in numbers), self.mode_name, sep=",", file=self.table)
         self.track.append(Sample(now, position, (vx, -vy, -vz), tilt, self.mode == self.simulator.ours))
 
     # The pilot.

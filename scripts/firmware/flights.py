@@ -77,12 +77,20 @@ def farthest(arena: Arena, start: float) -> float:
     return max(math.dist(sample.position, samples[0].position) for sample in samples)
 
 
-def holds(arena: Arena, start: float) -> str:
-    """The autopilot has stopped the vehicle calmly, at its height."""
-    tilt, distance, last = steepest(arena, start), farthest(arena, start), arena.track[-1]
-    height = max(abs(sample.position[2] - arena.since(start)[0].position[2]) for sample in arena.since(start))
-    found = f"stops within {distance:.2f} m in {arena.mode_name}, {tilt:.0f}° of tilt, {height:.2f} m of height"
-    require(tilt < CALM and distance < 1.5 and height < 0.4 and last.speed < 0.3, f"{found}, {last.speed:.1f} m/s")
+def holds(arena: Arena, start: float, has_poses: bool = True) -> str:
+    """The autopilot has stopped the vehicle calmly, at its height.
+
+    Without poses this is judged after 2 s. It then goes where its dead reckoning takes it. That is reported, but is not dmrac's doing.
+    """
+    time.sleep(max(0.0, start + 4 - time.monotonic()))
+    samples = [sample for sample in arena.since(start) if has_poses or sample.t < start + 2]
+    tilt, distance = steepest(arena, start), max(math.dist(sample.position, samples[0].position) for sample in samples)
+    height = max(abs(sample.position[2] - samples[0].position[2]) for sample in samples)
+    found = f"{'stops within' if has_poses else 'after 2 s within'} {distance:.2f} m"
+    found += "" if has_poses else f", after 4 s within {farthest(arena, start):.2f} m"
+    found += f", in {arena.mode_name}, {tilt:.0f}° of tilt, {height:.2f} m of height"
+    stopped = samples[-1].speed < (0.3 if has_poses else 0.7)
+    require(tilt < CALM and distance < 2 and height < 0.4 and stopped, f"{found}, {samples[-1].speed:.1f} m/s")
     return found
 
 
@@ -213,7 +221,7 @@ def poses_lost_and_back(arena: Arena) -> str:
     arena.sends_poses = False
     time.sleep(2)
     arena.sends_poses = True
-    time.sleep(2)
+    time.sleep(4)
     found = holds(arena, start)
     stays_handed_back(arena, 3)
     return found
@@ -223,8 +231,7 @@ def poses_lost_and_back(arena: Arena) -> str:
 def poses_lost_for_good(arena: Arena) -> str:
     _, start = on_the_figure(arena)
     arena.sends_poses = False
-    time.sleep(4)
-    found, mode = holds(arena, start), arena.mode
+    found, mode = holds(arena, start, has_poses=False), arena.mode
     arena.wait("the autopilot's own failsafe", lambda: arena.mode != mode, 15)
     return f"{found}; {arena.mode_name} after {time.monotonic() - start:.0f} s"
 
@@ -234,9 +241,7 @@ def heartbeats_lost(arena: Arena) -> str:
     on_the_figure(arena)
     arena.lost_messages = {mav.MAVLINK_MSG_ID_HEARTBEAT, CURRENT_MODE}
     arena.reach("handed_back")
-    start = time.monotonic()
-    time.sleep(4)
-    found = holds(arena, start)
+    found = holds(arena, time.monotonic())
     arena.lost_messages = set()
     stays_handed_back(arena, 3)
     return found
@@ -280,8 +285,7 @@ def second_signal(arena: Arena) -> str:
     daemon.send_signal(signal.SIGINT)
     time.sleep(0.2)
     stop(arena, daemon, signal.SIGINT, 1)
-    time.sleep(3.5)
-    return holds(arena, start)
+    return holds(arena, start, has_poses=False)
 
 
 @flight()

@@ -42,7 +42,7 @@ def fly_here(firmware: Simulator, name: str, dmrac: Path, folder: Path) -> int:
     """Flies one flight in this process, which has a network of its own."""
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     with suppress(PermissionError):
-        os.nice(-15)
+        os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(10))
     flight, arena = FLIGHTS[name], None
     (folder / "quad.toml").write_text(configuration(firmware, name))
     parameters = (firmware.safe if flight.safe else {}) | (firmware.indoors if flight.indoors else {})

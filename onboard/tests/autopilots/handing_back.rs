@@ -1,9 +1,12 @@
 //! Handing back is calm, and final until the pilot acts.
 
+use dmrac_control::Command;
+use dmrac_control::signal::Steering;
 use dmrac_control::supervisor::{Cause, Order, Phase};
 use dmrac_proto::autopilot::Firmware;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_sim_bridge::autopilot::Aiding;
+use nalgebra::Vector3;
 
 use crate::rig::{BOTH, HOVER, Quirks, Rig, configuration, without_feed};
 
@@ -84,8 +87,35 @@ fn a_hand_back_is_level_at_the_hover_throttle_and_survives_the_loss_of_most_fram
         assert_holds(&mut rig);
         for (_, message) in rig.setpoints_after(start).take(3) {
             let MavMessage::SET_ATTITUDE_TARGET(data) = message else { panic!("{message:?}") };
-            assert!(data.type_mask.bits() == 7 && data.q[1..3] == [0.0; 2] && data.thrust == HOVER as f32, "{data:?}");
+            assert!(data.type_mask.bits() < 128 && data.q[1..3] == [0.0; 2] && data.thrust == HOVER as f32, "{data:?}");
         }
+    }
+}
+
+#[test]
+fn px4_never_keeps_the_controllers_last_body_rate_while_it_has_not_noticed_the_hand_back() {
+    // The faults fall on every part of PX4's half second, and the last command is a fast roll.
+    for wait in [0.0, 0.1, 0.2, 0.3, 0.4] {
+        let mut rig = Rig::flying(Firmware::Px4);
+        rig.run(wait);
+        rig.feed = Box::new(|_| None);
+        rig.run(0.09);
+        rig.send_command(Command::Multirotor { thrust: 4.9, steering: Steering::BodyRate(Vector3::x() * 3.0) });
+        rig.run(4.5);
+        assert!(rig.steepest < 25.0 && rig.speed() < 0.25, "{}° after {wait} s", rig.steepest);
+    }
+}
+
+#[test]
+fn what_precedes_the_controllers_commands_to_px4_is_of_their_kind() {
+    for (assignments, mask) in [(&[][..], 128), (&["multirotor.command='attitude'", "multirotor.attitude_lag=0.15"], 7)]
+    {
+        let mut rig = Rig::new(Firmware::Px4, assignments).launched();
+        rig.autopilot.switch(false);
+        rig.run(1.0);
+        let is_of_kind =
+            |message: &_| matches!(message, MavMessage::SET_ATTITUDE_TARGET(data) if data.type_mask.bits() == mask);
+        assert!(rig.setpoints_after(0.0).all(|(_, message)| is_of_kind(message)));
     }
 }
 

@@ -3,7 +3,7 @@
 use dmrac_control::pose::{Fix, Pose, PoseFilter};
 use dmrac_control::signal::{MultirotorInput, Situation};
 use dmrac_control::supervisor::{Order, Phase, Status};
-use dmrac_control::{Controller, GRAVITY, Input};
+use dmrac_control::{Command, Controller, GRAVITY, Input};
 use dmrac_onboard::Configuration;
 use dmrac_onboard::mavlink::{Notice, Outbox, Plan, Protocol, Severity};
 use dmrac_proto::autopilot::dialect::MavMessage;
@@ -72,6 +72,7 @@ pub struct Rig {
     /// Whether the daemon's process runs at all, and whether its tick does.
     pub running: bool,
     ticking: bool,
+    extra_command: Option<Command>,
     /// How fast the daemon's clock runs against the autopilot's.
     pub clock_rate: f64,
     /// Every message that the link sent, with its time.
@@ -128,6 +129,7 @@ impl Rig {
             uplink: Box::new(|_| true),
             running: true,
             ticking: true,
+            extra_command: None,
             clock_rate: 1.0,
             sent: Vec::new(),
             state: None,
@@ -187,6 +189,12 @@ impl Rig {
 
     pub fn order(&mut self, order: Order) {
         self.controller.order(order);
+    }
+
+    /// Sends this as though the controller had asked for it, in place of its answer to the next state.
+    pub fn send_command(&mut self, command: Command) {
+        self.extra_command = Some(command);
+        self.step();
     }
 
     pub fn status(&mut self) -> Status {
@@ -290,6 +298,7 @@ impl Rig {
         };
         self.situation = state.situation;
         if let Ok(command) = self.controller.tick(stamp, &Input::Multirotor(state)).map(|output| output.command) {
+            let command = self.extra_command.take().unwrap_or(command);
             self.protocol.command(&command, self.controller.status().phase, now, &mut self.mail);
         }
     }

@@ -16,7 +16,7 @@ use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 use self::dialect::*;
 pub use self::estimate::{Estimate, motion_capture};
 pub use self::framing::{EKF_STATUS_REPORT, MavlinkReader, ekf_status_frame, frame, read};
-pub use self::setpoint::{read_setpoint, setpoint, zero_velocity};
+pub use self::setpoint::{attitude_or_rate, read_setpoint, setpoint, zero_velocity};
 pub use self::status::{Validity, is_landed, landed_message, parameter_message, parameter_value};
 pub use self::throttle::{Throttle, angle_boost};
 

@@ -12,19 +12,37 @@ const IGNORE_ATTITUDE: u8 = 128;
 const VELOCITY_AND_YAW_RATE: u16 = 0b0101_1100_0111;
 
 /// SET_ATTITUDE_TARGET. A torque has no such message.
-pub fn setpoint(
-    t: f64,
-    (target_system, target_component): (u8, u8),
-    throttle: f64,
-    steering: Steering,
-) -> Option<MavMessage> {
+pub fn setpoint(t: f64, target: (u8, u8), throttle: f64, steering: Steering) -> Option<MavMessage> {
     let (mask, attitude, rates) = match steering {
         Steering::BodyRate(rates) => (IGNORE_ATTITUDE, UnitQuaternion::identity(), rates),
         Steering::Attitude(attitude) => (IGNORE_RATES, attitude, Vector3::zeros()),
         Steering::Torque(_) => return None,
     };
+    Some(attitude_target(t, target, throttle, mask, attitude, rates))
+}
+
+/// SET_ATTITUDE_TARGET with an attitude and a body rate. PX4 follows the one that it was following, until it next looks
+/// at the kind of the setpoints, and then the attitude.
+pub fn attitude_or_rate(
+    t: f64,
+    target: (u8, u8),
+    throttle: f64,
+    attitude: UnitQuaternion<f64>,
+    rates: Vector3<f64>,
+) -> MavMessage {
+    attitude_target(t, target, throttle, 0, attitude, rates)
+}
+
+fn attitude_target(
+    t: f64,
+    (target_system, target_component): (u8, u8),
+    throttle: f64,
+    mask: u8,
+    attitude: UnitQuaternion<f64>,
+    rates: Vector3<f64>,
+) -> MavMessage {
     let [body_roll_rate, body_pitch_rate, body_yaw_rate] = vector_to(rates);
-    Some(MavMessage::SET_ATTITUDE_TARGET(SET_ATTITUDE_TARGET_DATA {
+    MavMessage::SET_ATTITUDE_TARGET(SET_ATTITUDE_TARGET_DATA {
         time_boot_ms: (t * 1e3) as u32,
         q: quaternion_to(attitude),
         body_roll_rate,
@@ -35,16 +53,17 @@ pub fn setpoint(
         target_component,
         type_mask: AttitudeTargetTypemask::from_bits_retain(mask),
         thrust_body: [0.0; 3],
-    }))
+    })
 }
 
-/// The throttle and steering of a setpoint.
-pub fn read_setpoint(data: &SET_ATTITUDE_TARGET_DATA) -> (f64, Steering) {
-    let steering = match data.type_mask.bits() & IGNORE_ATTITUDE {
-        0 => Steering::Attitude(UnitQuaternion::new_normalize(quaternion_from(data.q))),
-        _ => Steering::BodyRate(vector_from([data.body_roll_rate, data.body_pitch_rate, data.body_yaw_rate])),
-    };
-    (data.thrust.into(), steering)
+/// The attitude and the body rate of a setpoint, as far as it has them.
+pub fn read_setpoint(data: &SET_ATTITUDE_TARGET_DATA) -> [Option<Steering>; 2] {
+    let has = |part: u8| data.type_mask.bits() & part == 0;
+    [
+        has(IGNORE_ATTITUDE).then(|| Steering::Attitude(UnitQuaternion::new_normalize(quaternion_from(data.q)))),
+        has(IGNORE_RATES)
+            .then(|| Steering::BodyRate(vector_from([data.body_roll_rate, data.body_pitch_rate, data.body_yaw_rate]))),
+    ]
 }
 
 /// SET_POSITION_TARGET_LOCAL_NED with no velocity and no yaw rate, on which the autopilot brakes and stays in place.

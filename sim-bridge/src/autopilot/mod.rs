@@ -2,12 +2,14 @@
 //!
 //! Like the real ones, it streams only what it is asked for, keeps the last setpoint until its time-out, needs a second
 //! of zero thrust to see a landing, and disarms when it is left on the ground. PX4 returns to Offboard by itself when
-//! setpoints stream again. ArduCopter slews the rate setpoint, and waits after arming. In the pilot's mode both hold
+//! setpoints stream again, and is slow to notice a new kind of setpoint.
+//! ArduCopter slews the rate setpoint, and waits after arming. In the pilot's mode both hold
 //! their position, as they do with the sticks centred.
 
 mod commander;
 mod estimator;
 mod parameters;
+mod setpoints;
 
 use std::collections::BTreeMap;
 
@@ -24,6 +26,7 @@ use self::commander::Commander;
 pub use self::estimator::Aiding;
 use self::estimator::Estimator;
 pub use self::parameters::Parameters;
+use self::setpoints::{Setpoint, Setpoints};
 use crate::Simulation;
 
 /// PX4's periods of the heartbeat and of CURRENT_MODE, s, whatever it is asked for.
@@ -48,18 +51,12 @@ pub struct Mount {
     pub aiding: Aiding,
 }
 
-#[derive(Clone, Copy)]
-enum Setpoint {
-    Throttle(f64, Steering),
-    ZeroVelocity,
-}
-
 pub struct Autopilot {
     pub parameters: Parameters,
     mount: Mount,
     commander: Commander,
     estimator: Estimator,
-    setpoint: Option<Setpoint>,
+    setpoints: Setpoints,
     /// The position that it holds by itself, and the integral term of that loop.
     hold: Option<(Vector3<f64>, Vector3<f64>)>,
     /// For each message that it streams, the period and the time of the next.
@@ -82,7 +79,7 @@ impl Autopilot {
             mount,
             commander: Commander::new(),
             estimator: Estimator::new(mount.aiding),
-            setpoint: None,
+            setpoints: Setpoints::default(),
             hold: None,
             streams,
             reported_mode: (false, false),
@@ -122,7 +119,9 @@ impl Autopilot {
         let accepted = !(to_ours && px4) || self.commander.setpoints_stream(&self.parameters, self.t);
         if accepted && to_ours != self.commander.pilot_chose_ours {
             (self.commander.pilot_chose_ours, self.commander.in_our_mode) = (to_ours, to_ours);
-            self.setpoint.take_if(|_| !px4);
+            if !px4 {
+                self.setpoints = Setpoints::default();
+            }
         }
         accepted
     }
@@ -138,7 +137,7 @@ impl Autopilot {
     pub fn take(&mut self, datagram: &[u8], frames: &mut Vec<Vec<u8>>) -> bool {
         let (firmware, mut reader, mut commanded) = (self.parameters.firmware, MavlinkReader::new(datagram), false);
         while let Ok(message) = autopilot::read(&mut reader) {
-            let mut setpoint = None;
+            let mut setpoints = [None; 2];
             match message.map(|(_, message)| message) {
                 Some(MavMessage::PARAM_REQUEST_READ(request)) => {
                     let name = request.param_id.to_str().unwrap_or_default();
@@ -160,18 +159,19 @@ impl Autopilot {
                 }
                 Some(MavMessage::ODOMETRY(pose)) => self.estimator.take_pose(firmware, &pose, self.t),
                 Some(MavMessage::SET_ATTITUDE_TARGET(data)) => {
-                    let (throttle, steering) = autopilot::read_setpoint(&data);
-                    setpoint = Some(Setpoint::Throttle(throttle, steering));
+                    let throttled = |steering| Setpoint::Throttle(data.thrust.into(), steering);
+                    setpoints = autopilot::read_setpoint(&data).map(|steering| steering.map(throttled));
                 }
-                Some(MavMessage::SET_POSITION_TARGET_LOCAL_NED(_)) => setpoint = Some(Setpoint::ZeroVelocity),
+                Some(MavMessage::SET_POSITION_TARGET_LOCAL_NED(_)) => setpoints[0] = Some(Setpoint::ZeroVelocity),
                 _ => {}
             }
             let heeded = match firmware {
                 Firmware::Px4 => self.parameters.get("MAV_FWDEXTSP") != 0.0,
                 Firmware::ArduCopter => self.commander.in_our_mode,
             };
-            if setpoint.is_some() && heeded {
-                (self.setpoint, self.commander.last_setpoint, commanded) = (setpoint, self.t, true);
+            for setpoint in setpoints.into_iter().rev().flatten().filter(|_| heeded) {
+                self.setpoints.take(setpoint);
+                (self.commander.last_setpoint, commanded) = (self.t, true);
             }
         }
         commanded
@@ -228,7 +228,7 @@ impl Autopilot {
         let arducopter = self.parameters.firmware == Firmware::ArduCopter;
         // ArduCopter's angle boost and its approach to a new attitude start from the attitude that it aims for.
         let attitude = simulation.aimed_attitude().unwrap_or(UnitQuaternion::new_normalize(state.q_world_body));
-        let (load, steering) = match self.setpoint.filter(|_| self.commander.in_our_mode) {
+        let (load, steering) = match self.setpoints.in_force(self.parameters.firmware, self.commander.in_our_mode, t) {
             Some(Setpoint::Throttle(thrust, steering))
                 if arducopter && self.parameters.get("GUID_OPTIONS") as u32 & 8 == 0 =>
             {

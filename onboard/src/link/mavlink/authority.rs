@@ -8,6 +8,7 @@ use dmrac_control::supervisor::Phase;
 use dmrac_proto::autopilot::Firmware;
 
 use super::session::Session;
+use super::setpoints::Setpoint;
 
 /// Seconds between the setpoints that are repeated without a tick.
 const REPEAT: f64 = 0.015;
@@ -22,15 +23,6 @@ const ARDUCOPTER_HOLDS: u32 = 50;
 const PX4_MARGIN: f64 = 0.15;
 /// An autopilot that has been silent for this many seconds may not hear us either.
 const CONTACT: f64 = 0.2;
-
-/// A setpoint that the link makes itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setpoint {
-    ZeroThrust,
-    /// Level, at the hover throttle.
-    Level,
-    ZeroVelocity,
-}
 
 /// What answers a state.
 pub(super) enum Answer {
@@ -159,7 +151,7 @@ impl Authority {
             // ArduCopter needs no setpoints to enter GUIDED, and would take off on one.
             _ if phase == Phase::Standby || !self.is_obeyed(session) => match telemetry.firmware {
                 Firmware::Px4 if ready && telemetry.has_landed(now) => Answer::Own(Setpoint::ZeroThrust),
-                Firmware::Px4 if ready && telemetry.landed.value.is_some() => Answer::Own(Setpoint::Level),
+                Firmware::Px4 if ready && telemetry.landed.value.is_some() => Answer::Own(Setpoint::Neutral),
                 _ => Answer::Nothing,
             },
             Phase::HandedBack => {

@@ -10,6 +10,7 @@ mod parameters;
 mod port;
 mod protocol;
 mod session;
+mod setpoints;
 mod settings;
 mod telemetry;
 

@@ -1,22 +1,20 @@
 //! The MAVLink link without its port and its clock: it is handed the time, messages, poses and commands, and puts frames
 //! and notices in an [`Outbox`]. Tests therefore fly it in simulated time. Nothing here allocates.
 
-use dmrac_control::agreement::heading_offset;
+use dmrac_control::Command;
 use dmrac_control::pose::Fix;
-use dmrac_control::signal::{MultirotorInput, Situation, Steering};
+use dmrac_control::signal::{MultirotorInput, Situation};
 use dmrac_control::supervisor::{Cause, Phase, STALE};
 use dmrac_control::vehicle::multirotor::Airframe;
-use dmrac_control::{Command, GRAVITY};
 use dmrac_proto::autopilot::dialect::*;
-use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader};
-use nalgebra::{UnitQuaternion, Vector3};
+use dmrac_proto::autopilot::{Estimate, Firmware, MavHeader};
 
-use super::authority::{Answer, Authority, Setpoint};
+use super::authority::{Answer, Authority};
 use super::check::{Check, Verdict};
-use super::checklist::{self, Checklist, Checks};
+use super::checklist::{Checklist, Checks};
 use super::mocap::{self, Mocap};
 use super::session::{Sender, Session};
-use super::{Notice, Settings};
+use super::{Notice, Settings, setpoints};
 use crate::feed;
 
 /// Seconds between our heartbeats.
@@ -33,8 +31,6 @@ const DEFAULT_RATE: f64 = 100.0;
 /// three seconds of zero thrust to report a landing.
 const LEAVE_AIRBORNE: f64 = 0.5;
 const LEAVE_LANDED: f64 = 5.0;
-/// The thrust of a setpoint that ArduCopter reads as a climb rate of zero.
-const NO_CLIMB: f64 = 0.5;
 
 /// Where the link's output goes.
 pub trait Outbox {
@@ -267,59 +263,22 @@ impl Protocol {
 
     /// Answers the last state.
     pub fn command(&mut self, command: &Command, phase: Phase, now: f64, outbox: &mut dyn Outbox) {
-        let (Command::Multirotor { thrust, steering }, Some(session), Some(airframe), Some((_, state))) =
-            (command, &self.session, &self.plan.airframe, &self.last)
+        let (Command::Multirotor { thrust, steering }, Some(session), Some((_, state))) =
+            (command, &mut self.session, &self.last)
         else {
             return;
         };
         let ready = self.objection.is_none() && !self.reported_stale && state.situation.age <= STALE;
-        match self.authority.answer(phase, ready, session, now) {
-            Answer::Nothing => {}
-            Answer::Own(setpoint) => self.send_own(setpoint, now, outbox),
-            Answer::Command => {
-                let theirs = session.telemetry.attitude;
-                // The autopilot must turn from its own attitude by as much as the controller wants to from the feed's.
-                let steering = match *steering {
-                    Steering::Attitude(wanted) if self.plan.has_feed => Steering::Attitude(
-                        theirs * UnitQuaternion::new_normalize(state.q_world_body).inverse() * wanted,
-                    ),
-                    other => other,
-                };
-                let boost = if session.parameters.boosts_throttle() { autopilot::angle_boost(*theirs) } else { 1.0 };
-                if let Some(throttle) = checklist::throttle(&self.plan, &session.parameters) {
-                    self.send(throttle.for_load(thrust / (airframe.mass * GRAVITY)) / boost, steering, now, outbox);
-                }
-            }
-        }
-    }
-
-    fn send(&mut self, throttle: f64, steering: Steering, now: f64, outbox: &mut dyn Outbox) {
-        if let Some(Session { sender, .. }) = &mut self.session
-            && let Some(message) = autopilot::setpoint(now, sender.target, throttle, steering)
-        {
-            sender.send(&message, outbox);
-        }
-    }
-
-    fn send_own(&mut self, setpoint: Setpoint, now: f64, outbox: &mut dyn Outbox) {
-        let Some(session) = &mut self.session else { return };
-        match setpoint {
-            Setpoint::ZeroThrust => self.send(0.0, Steering::BodyRate(Vector3::zeros()), now, outbox),
-            // ArduCopter's angle boost follows the attitude that it aims for, so it needs no correction here.
-            Setpoint::Level => {
-                let level = heading_offset(UnitQuaternion::identity(), session.telemetry.attitude);
-                let hover = checklist::throttle(&self.plan, &session.parameters).map(|throttle| throttle.hover);
-                let throttle = if session.parameters.takes_throttle() { hover } else { Some(NO_CLIMB) };
-                throttle.into_iter().for_each(|throttle| self.send(throttle, Steering::Attitude(level), now, outbox));
-            }
-            Setpoint::ZeroVelocity => {
-                session.sender.send(&autopilot::zero_velocity(now, session.sender.target), outbox)
-            }
-        }
+        let message = match self.authority.answer(phase, ready, session, now) {
+            Answer::Nothing => None,
+            Answer::Own(setpoint) => setpoint.message(&self.plan, session, now),
+            Answer::Command => setpoints::command(*thrust, *steering, state, &self.plan, session, now),
+        };
+        message.iter().for_each(|message| session.sender.send(message, outbox));
     }
 
     fn repeat(&mut self, now: f64, outbox: &mut dyn Outbox) {
-        let Some(session) = &self.session else { return };
+        let Some(session) = &mut self.session else { return };
         let telemetry = &session.telemetry;
         // An estimator that was given wrong poses is wrong too, whatever it reports.
         let misled = self.plan.settings.forward_pose && self.mocap.mismatch().is_some();
@@ -328,17 +287,19 @@ impl Protocol {
             outbox.tell(Notice::Warning(match (can_hold, self.plan.settings.forward_pose) {
                 (true, false) => "handed back: the autopilot holds its position, and the pilot must take over",
                 (true, true) => {
-                    "handed back: the autopilot holds its position while it gets poses and for about 5 s more, and the \
-                     pilot must take over"
+                    "handed back: the autopilot holds its position only while dmrac forwards poses to it, so the pilot \
+                     must take over"
                 }
                 (false, _) => {
                     "handed back: the autopilot cannot hold its position, so the pilot must take over at once"
                 }
             }));
         }
-        if let Some(setpoint) = self.authority.repeat(can_hold, session, now) {
-            self.send_own(setpoint, now, outbox);
-        }
+        let message = self
+            .authority
+            .repeat(can_hold, session, now)
+            .and_then(|setpoint| setpoint.message(&self.plan, session, now));
+        message.iter().for_each(|message| session.sender.send(message, outbox));
     }
 
     /// Gives up control for good. Go on calling [`Self::take`] and [`Self::poll`] until this returns `true`: by then the

@@ -1,0 +1,82 @@
+//! Turns the controller's commands, and the link's own setpoints, into messages.
+//!
+//! PX4 looks at the kind of the setpoints only twice a second. Until then it goes on following the last one of the old
+//! kind, however many of a new kind have come. So whatever precedes the controller's commands is of their kind, and the
+//! level attitude of a hand-back carries a body rate that is safe to keep for that long.
+
+use dmrac_control::GRAVITY;
+use dmrac_control::agreement::heading_offset;
+use dmrac_control::signal::{MultirotorInput, Steering};
+use dmrac_control::supervisor::STALE;
+use dmrac_control::vehicle::multirotor::Mode;
+use dmrac_proto::autopilot::dialect::MavMessage;
+use dmrac_proto::autopilot::{self, Firmware};
+use nalgebra::{UnitQuaternion, Vector3};
+
+use super::session::Session;
+use super::{Plan, checklist};
+
+/// The longest that PX4 keeps to the old kind of setpoint, s. A body rate that levels the vehicle in this time cannot
+/// tilt it the other way.
+const PX4_KIND_DELAY: f64 = 0.5;
+/// The thrust of a setpoint that ArduCopter reads as a climb rate of zero.
+const NO_CLIMB: f64 = 0.5;
+
+/// A setpoint that the link makes itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Setpoint {
+    ZeroThrust,
+    /// Towards level at the hover throttle, in the kind of the controller's commands.
+    Neutral,
+    /// A level attitude at the hover throttle.
+    Level,
+    ZeroVelocity,
+}
+
+impl Setpoint {
+    pub fn message(self, plan: &Plan, session: &Session, now: f64) -> Option<MavMessage> {
+        let Session { telemetry, parameters, sender, .. } = session;
+        let (attitude, by_rate) = (telemetry.attitude, plan.airframe.as_ref()?.command == Mode::BodyRate);
+        let level = heading_offset(UnitQuaternion::identity(), attitude);
+        let is_fresh = telemetry.estimate.is_some_and(|estimate| now - telemetry.clock.local(estimate.t) < STALE);
+        let levelling =
+            if is_fresh { (attitude.inverse() * level).scaled_axis() / PX4_KIND_DELAY } else { Vector3::zeros() };
+        // ArduCopter's angle boost follows the attitude that it aims for, so a level setpoint needs no correction.
+        let hover = checklist::throttle(plan, parameters).map(|throttle| throttle.hover);
+        let hover = if parameters.takes_throttle() { hover } else { Some(NO_CLIMB) };
+        let (throttle, steering) = match self {
+            Self::ZeroVelocity => return Some(autopilot::zero_velocity(now, sender.target)),
+            Self::Level if by_rate && telemetry.firmware == Firmware::Px4 => {
+                return Some(autopilot::attitude_or_rate(now, sender.target, hover?, level, levelling));
+            }
+            Self::ZeroThrust if by_rate => (0.0, Steering::BodyRate(Vector3::zeros())),
+            Self::ZeroThrust => (0.0, Steering::Attitude(attitude)),
+            Self::Neutral if by_rate => (hover?, Steering::BodyRate(levelling)),
+            Self::Neutral | Self::Level => (hover?, Steering::Attitude(level)),
+        };
+        autopilot::setpoint(now, sender.target, throttle, steering)
+    }
+}
+
+/// The message for the controller's answer to `state`. `thrust` is in newtons.
+pub(super) fn command(
+    thrust: f64,
+    steering: Steering,
+    state: &MultirotorInput,
+    plan: &Plan,
+    session: &Session,
+    now: f64,
+) -> Option<MavMessage> {
+    let theirs = session.telemetry.attitude;
+    // The autopilot must turn from its own attitude by as much as the controller wants to from the feed's.
+    let steering = match steering {
+        Steering::Attitude(wanted) if plan.has_feed => {
+            Steering::Attitude(theirs * UnitQuaternion::new_normalize(state.q_world_body).inverse() * wanted)
+        }
+        other => other,
+    };
+    let boost = if session.parameters.boosts_throttle() { autopilot::angle_boost(*theirs) } else { 1.0 };
+    let load = thrust / (plan.airframe.as_ref()?.mass * GRAVITY);
+    let throttle = checklist::throttle(plan, &session.parameters)?.for_load(load) / boost;
+    autopilot::setpoint(now, session.sender.target, throttle, steering)
+}
