@@ -147,8 +147,11 @@ class Autopilot:
     def wanted(self, state: dict[str, Vector]) -> tuple[float, Vector]:
         """The thrust and the body rate."""
         attitude, kind = Rotation.from_quat(state["q"]), self.setpoint and self.setpoint.get_type()
-        if self.in_our_mode and self.streaming and kind == "SET_ATTITUDE_TARGET" and self.setpoint.type_mask == 128:
+        if self.in_our_mode and self.streaming and kind == "SET_ATTITUDE_TARGET":
             rates = [self.setpoint.body_roll_rate, self.setpoint.body_pitch_rate, self.setpoint.body_yaw_rate]
+            if not self.setpoint.type_mask & mav.ATTITUDE_TARGET_TYPEMASK_ATTITUDE_IGNORE:
+                wanted = Rotation.from_quat(np.roll(self.setpoint.q, -1))
+                rates = 4 * ((NED_FROM_ARENA * attitude * FLIP).inv() * wanted).as_rotvec()
             throttle = self.setpoint.thrust / (1 if self.px4 else attitude.as_matrix()[2, 2])
             return WEIGHT * throttle / HOVER_THROTTLE, FLIP.apply(rates)
         if self.landed:

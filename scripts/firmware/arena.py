@@ -90,6 +90,7 @@ class Arena:
         self.link = mav.MAVLink(self.pilot, srcSystem=255, srcComponent=190)
         # Flights change these: what the motion capture and the cable do, and where the throttle stick is.
         self.sends_poses, self.object_yaw, self.cable_is_cut, self.throttle = True, 0.0, False, 0.0
+        self.start_x = 0.0
         self.lost_messages: set[int] = set()
         # What the simulator reports.
         self.armed, self.landed, self.mode, self.milliseconds = False, True, -1, 0
@@ -188,7 +189,9 @@ class Arena:
         yaw = math.atan2(2 * (w * z - x * y), 1 - 2 * (y * y + z * z)) + self.object_yaw
         angles = (math.atan2(-up[1], up[2]), math.asin(max(-1.0, min(1.0, up[0]))), yaw)
         if self.sends_poses:
-            numbers = [1000 * random.gauss(p, NOISE) for p in position] + [random.gauss(a, NOISE) for a in angles]
+            numbers = [1000 * random.gauss(p, NOISE) for p in (north + self.start_x, *position[1:])] + [
+                random.gauss(a, NOISE) for a in angles
+            ]
             self.vicon.write(struct.pack("<IBBH24s6d", self.milliseconds, 1, 0, 72, b"quad", *numbers))
         now, tilt = time.monotonic(), math.degrees(math.acos(max(-1.0, min(1.0, up[2]))))
         self.stalled |= self.armed and bool(self.track) and now - self.track[-1].t > STALL

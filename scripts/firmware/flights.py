@@ -303,21 +303,16 @@ def sigkill_and_restart(arena: Arena) -> str:
     return found
 
 
-@flight("supervisor.fence = { min = [-2.5, -2.5, 0.2], max = [1.5, 2.5, 2.5] }")
+@flight()
 def fence(arena: Arena) -> str:
-    """The pilot gives the vehicle back where its figure 8 runs into the fence."""
+    """The vehicle starts 0.8 m from the fence, so its figure 8 runs 0.2 m beyond it."""
+    arena.start_x = 1.7
     engage(arena)
     take_off(arena)
-    arena.succeed("order", "mission")
-    arena.wait("the figure's far end", lambda: arena.track[-1].position[0] > 0.9, 12)
-    arena.switch(False)
-    time.sleep(2)
-    arena.switch(True)
-    arena.reach("hold")
     start = time.monotonic()
     arena.succeed("order", "mission")
-    time.sleep(12)
-    gap = 1.5 - max(sample.position[0] for sample in arena.since(start))
+    time.sleep(14)
+    gap = 2.5 - arena.start_x - max(sample.position[0] for sample in arena.since(start))
     found = f"stays {gap:.2f} m inside, with {steepest(arena, start):.0f}° of tilt"
     require(0 < gap < 0.45 and steepest(arena, start) < CALM and arena.phase() == "mission", found)
     return found

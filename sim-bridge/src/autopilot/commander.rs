@@ -22,6 +22,8 @@ pub(super) struct Commander {
     pub last_setpoint: f64,
     pub landed: bool,
     pub has_flown: bool,
+    /// Whether the vehicle was sinking at the last velocity setpoint. ArduCopter may miss a landing otherwise.
+    pub expects_descent: bool,
     /// When it armed or landed, and the seconds of evidence for a change of `landed`.
     resting_since: f64,
     evidence: f64,
@@ -36,6 +38,7 @@ impl Commander {
             last_setpoint: f64::MIN,
             landed: true,
             has_flown: false,
+            expects_descent: false,
             resting_since: 0.0,
             evidence: 0.0,
         }
@@ -66,13 +69,14 @@ impl Commander {
         self.in_our_mode = self.pilot_chose_ours && (!px4 || self.setpoints_stream(parameters, t));
         let Some(armed) = self.armed else { return };
         let (changing, needed) = match (self.landed, px4) {
-            (false, _) => (load < LOW_THRUST && speed < AT_REST, LANDING_SECONDS),
+            (false, _) => ((px4 || self.expects_descent) && load < LOW_THRUST && speed < AT_REST, LANDING_SECONDS),
             (true, true) => (load > LOW_THRUST, 0.0),
             (true, false) => (load > 0.0 && t - armed > ARMING_DELAY, SPOOL_UP),
         };
         self.evidence = if changing { self.evidence + dt } else { 0.0 };
         if self.evidence > needed {
             (self.landed, self.has_flown, self.resting_since, self.evidence) = (!self.landed, true, t, 0.0);
+            self.expects_descent = false;
         }
         let patience = parameters.get(match (px4, self.has_flown) {
             (true, false) => "COM_DISARM_PRFLT",

@@ -63,6 +63,7 @@ pub struct Autopilot {
     streams: BTreeMap<u32, (f64, f64)>,
     reported_mode: (bool, bool),
     sequence: u8,
+    climb_rate: f64,
     t: f64,
 }
 
@@ -84,6 +85,7 @@ impl Autopilot {
             streams,
             reported_mode: (false, false),
             sequence: 0,
+            climb_rate: 0.0,
             t: 0.0,
         })
     }
@@ -162,7 +164,10 @@ impl Autopilot {
                     let throttled = |steering| Setpoint::Throttle(data.thrust.into(), steering);
                     setpoints = autopilot::read_setpoint(&data).map(|steering| steering.map(throttled));
                 }
-                Some(MavMessage::SET_POSITION_TARGET_LOCAL_NED(_)) => setpoints[0] = Some(Setpoint::ZeroVelocity),
+                Some(MavMessage::SET_POSITION_TARGET_LOCAL_NED(_)) => {
+                    setpoints[0] = Some(Setpoint::ZeroVelocity);
+                    self.commander.expects_descent = self.climb_rate < 0.0;
+                }
                 _ => {}
             }
             let heeded = match firmware {
@@ -179,7 +184,7 @@ impl Autopilot {
 
     /// Adds the frames that are due at the time `t`, at which it measured `state`.
     pub fn report(&mut self, t: f64, state: &MultirotorInput, frames: &mut Vec<Vec<u8>>) {
-        self.t = t;
+        (self.t, self.climb_rate) = (t, state.velocity.z);
         let (firmware, validity) = (self.parameters.firmware, self.estimator.validity(t));
         let Commander { in_our_mode, pilot_chose_ours, landed, .. } = self.commander;
         let MultirotorInput { position, velocity, q_world_body, body_rate, .. } = *state;

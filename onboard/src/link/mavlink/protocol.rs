@@ -56,6 +56,7 @@ pub struct Protocol {
     session: Option<Session>,
     authority: Authority,
     mocap: Mocap,
+    descent: setpoints::Descent,
     has_new_state: bool,
     /// The last state that went to the tick, and whether its going stale has been reported too.
     last: Option<(f64, MultirotorInput)>,
@@ -93,6 +94,7 @@ impl Protocol {
             session: None,
             authority: Authority::new(),
             mocap: Mocap::default(),
+            descent: setpoints::Descent::default(),
             has_new_state: false,
             last: None,
             reported_stale: false,
@@ -272,7 +274,14 @@ impl Protocol {
         let message = match self.authority.answer(phase, ready, session, now) {
             Answer::Nothing => None,
             Answer::Own(setpoint) => setpoint.message(&self.plan, session, now),
-            Answer::Command => setpoints::command(*thrust, *steering, state, &self.plan, session, now),
+            Answer::Command => {
+                if phase == Phase::Landing
+                    && let Some(message) = self.descent.announcement(state, session, now)
+                {
+                    session.sender.send(&message, outbox);
+                }
+                setpoints::command(*thrust, *steering, state, &self.plan, session, now)
+            }
         };
         message.iter().for_each(|message| session.sender.send(message, outbox));
     }

@@ -19,6 +19,9 @@ use super::{Plan, checklist};
 /// The longest that PX4 keeps to the old kind of setpoint, s. A body rate that levels the vehicle in this time cannot
 /// tilt it the other way.
 const PX4_KIND_DELAY: f64 = 0.5;
+/// A landing is announced to ArduCopter this often, in seconds, while it sinks faster than this, m/s.
+const ANNOUNCE_EVERY: f64 = 0.5;
+const SINKING: f64 = 0.15;
 /// The thrust of a setpoint that ArduCopter reads as a climb rate of zero.
 const NO_CLIMB: f64 = 0.5;
 
@@ -49,7 +52,11 @@ impl Setpoint {
             Self::Level if by_rate && telemetry.firmware == Firmware::Px4 => {
                 return Some(autopilot::attitude_or_rate(now, sender.target, hover?, level, levelling));
             }
-            Self::ZeroThrust if by_rate => (0.0, Steering::BodyRate(Vector3::zeros())),
+            // ArduCopter integrates body rates to an attitude, which runs away while the ground holds the vehicle. It
+            // sees no landing, and its motors strain, until that attitude is the real one again.
+            Self::ZeroThrust if by_rate && (telemetry.firmware == Firmware::Px4 || telemetry.has_landed(now)) => {
+                (0.0, Steering::BodyRate(Vector3::zeros()))
+            }
             Self::ZeroThrust => (0.0, Steering::Attitude(attitude)),
             Self::Neutral if by_rate => (hover?, Steering::BodyRate(levelling)),
             Self::Neutral | Self::Level => (hover?, Steering::Attitude(level)),
@@ -79,4 +86,25 @@ pub(super) fn command(
     let load = thrust / (plan.airframe.as_ref()?.mass * GRAVITY);
     let throttle = checklist::throttle(plan, &session.parameters)?.for_load(load) / boost;
     autopilot::setpoint(now, session.sender.target, throttle, steering)
+}
+
+/// Lets ArduCopter see a landing.
+///
+/// Its land detector works only while its own position controller wants to descend. Under thrust setpoints that
+/// controller stands still at the vertical velocity with which it was last started, which at the take-off is zero plus
+/// noise. So in its simulator three landings in eight went unseen. A velocity setpoint starts it again, at the present
+/// velocity, and the command that follows at once takes control back.
+#[derive(Default)]
+pub(super) struct Descent {
+    next: f64,
+}
+
+impl Descent {
+    pub fn announcement(&mut self, state: &MultirotorInput, session: &Session, now: f64) -> Option<MavMessage> {
+        let due = session.telemetry.firmware == Firmware::ArduCopter && state.velocity.z < -SINKING && now >= self.next;
+        due.then(|| {
+            self.next = now + ANNOUNCE_EVERY;
+            autopilot::zero_velocity(now, session.sender.target)
+        })
+    }
 }
