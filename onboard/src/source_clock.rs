@@ -15,6 +15,8 @@ const LATE: f64 = 1.0;
 /// A stamp that seems this many seconds sooner is not from a faster message. One wrong stamp can add up to this much
 /// to the ages of the next ones, so it is well below the age at which a state is stale.
 const EARLY: f64 = 0.02;
+/// Steady time counts from the first stamp, unless that is beyond this many seconds, which is the year 2286.
+const LARGEST: f64 = 1e10;
 
 /// Seconds on this process's steady clock.
 pub fn now() -> f64 {
@@ -39,8 +41,9 @@ impl SourceClock {
     /// earlier time.
     pub fn steady(&mut self, stamp: f64, arrival: f64) -> f64 {
         let Some((last, offset)) = self.link else {
-            (self.link, self.latest) = (Some((arrival, arrival - stamp)), stamp);
-            return stamp;
+            let steady = if stamp.abs() < LARGEST { stamp } else { 0.0 };
+            (self.link, self.latest, self.repair) = (Some((arrival, arrival - steady)), steady, steady - stamp);
+            return steady;
         };
         let offset = offset + DRIFT * (arrival - last);
         let lateness = |repair: f64| arrival - (stamp + repair) - offset;
@@ -116,6 +119,13 @@ mod tests {
                 assert!(ages[501..].iter().all(|age| age.abs() < 0.021), "{error} s in {wrong:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_wild_first_stamp_does_not_become_the_time_base() {
+        let mut clock = SourceClock::default();
+        let steady = [(1.8e13, 0.0), (50.01, 0.01), (50.02, 0.02)].map(|(stamp, arrival)| clock.steady(stamp, arrival));
+        assert!((steady[2] - 0.02).abs() < 1e-3, "{steady:?}");
     }
 
     #[test]

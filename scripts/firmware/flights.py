@@ -80,7 +80,8 @@ def farthest(arena: Arena, start: float) -> float:
 def holds(arena: Arena, start: float, has_poses: bool = True) -> str:
     """The autopilot has stopped the vehicle calmly, at its height.
 
-    Without poses this is judged after 2 s. It then goes where its dead reckoning takes it. That is reported, but is not dmrac's doing.
+    Without poses this is judged after 2 s. It then goes where its dead reckoning takes it. That is reported,
+    but is not dmrac's doing.
     """
     time.sleep(max(0.0, start + 4 - time.monotonic()))
     samples = [sample for sample in arena.since(start) if has_poses or sample.t < start + 2]

@@ -10,7 +10,7 @@
 //! A feed that is only late by `d` gives at most `d·|ω|` in each, which is allowed for. The gyro is independent of
 //! the feed even when the autopilot's estimator fuses the feed's poses.
 
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI};
+use std::f64::consts::{FRAC_PI_2, PI};
 
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 
@@ -52,25 +52,27 @@ fn about_z(angle: f64) -> Attitude {
     Attitude::from_axis_angle(&Vector3::z_axis(), angle)
 }
 
-const fn body_yaw<const EIGHTHS: i8>() -> Hypothesis {
-    (Mismatch::BodyYaw(EIGHTHS as f64 * FRAC_PI_4), |q| q * about_z(-f64::from(EIGHTHS) * FRAC_PI_4))
+const fn body_yaw<const DEGREES: i16>() -> Hypothesis {
+    (Mismatch::BodyYaw((DEGREES as f64).to_radians()), |q| q * about_z(-f64::from(DEGREES).to_radians()))
 }
 
 /// Where several fit alike, the first is named.
-const HYPOTHESES: [Hypothesis; 18] = [
+const HYPOTHESES: [Hypothesis; 20] = [
     (Mismatch::UpAxis, |q| about_x(FRAC_PI_2) * q * about_x(-FRAC_PI_2)),
     (Mismatch::UpAxis, |q| about_x(-FRAC_PI_2) * q * about_x(FRAC_PI_2)),
     (Mismatch::UpAxis, |q| about_x(FRAC_PI_2) * q),
     (Mismatch::UpAxis, |q| about_x(-FRAC_PI_2) * q),
     (Mismatch::UpsideDown, |q| about_x(PI) * q),
     (Mismatch::UpsideDown, |q| q * about_x(PI)),
-    body_yaw::<2>(),
-    body_yaw::<-2>(),
-    body_yaw::<4>(),
-    body_yaw::<1>(),
-    body_yaw::<-1>(),
-    body_yaw::<3>(),
-    body_yaw::<-3>(),
+    body_yaw::<90>(),
+    body_yaw::<-90>(),
+    body_yaw::<180>(),
+    body_yaw::<45>(),
+    body_yaw::<-45>(),
+    body_yaw::<65>(),
+    body_yaw::<-65>(),
+    body_yaw::<135>(),
+    body_yaw::<-135>(),
     (Mismatch::UpsideDown, |q| about_x(PI) * q * about_x(PI)),
     // Angles that were meant as Rz·Ry·Rx have been composed as Rx·Ry·Rz, or the reverse.
     (Mismatch::RotationOrder, |q| {

@@ -1,43 +1,15 @@
 //! The tick neither allocates nor frees.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+#[path = "../../../tests/support/allocator.rs"]
+mod allocator;
 
 use dmrac_control::Input;
 use dmrac_control::law::LAWS;
 use dmrac_onboard::{Event, crew};
 use dmrac_proto::{model_file, plant};
 
+use self::allocator::calls_in;
 use crate::{flight, scenario};
-
-thread_local! {
-    static CALLS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: both methods pass straight on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        CALLS.set(CALLS.get() + 1);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        CALLS.set(CALLS.get() + 1);
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn calls_in(work: impl FnOnce()) -> u64 {
-    let before = CALLS.get();
-    work();
-    CALLS.get() - before
-}
 
 fn spoiled(input: &Input, value: f64) -> Input {
     let mut input = input.clone();

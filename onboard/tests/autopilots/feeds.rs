@@ -134,6 +134,22 @@ fn a_mistake_that_shows_only_in_motion_is_named_and_handed_back_before_it_does_h
 }
 
 #[test]
+fn an_object_that_is_turned_by_any_angle_is_flown_or_handed_back_without_harm() {
+    for (firmware, degrees) in
+        BOTH.into_iter().flat_map(|firmware| [10, -20, 30, -40, 55, -75, 110, 160].map(|angle| (firmware, angle)))
+    {
+        let (mut rig, yaw) =
+            (Rig::new(firmware, &["onboard.mavlink.forward_pose=false"]), f64::from(degrees).to_radians());
+        rig.feed = Box::new(move |pose| Some(Pose { q_world_body: pose.q_world_body * turn(0.0, 0.0, yaw), ..pose }));
+        rig.engage();
+        rig.order(Order::Mission);
+        rig.run(15.0);
+        assert!(rig.steepest < 50.0, "{firmware:?}, {degrees}°: {}° of tilt", rig.steepest);
+        assert!(i32::abs(degrees) < 35 || rig.warned_of("of yaw"), "{firmware:?}, {degrees}°: {:?}", rig.warnings());
+    }
+}
+
+#[test]
 fn another_objects_poses_never_reach_the_autopilot() {
     for firmware in BOTH {
         let mut rig = Rig::flying(firmware);

@@ -1,5 +1,7 @@
 //! The controller and the MAVLink link, against a simulated autopilot, vehicle and pose feed, in simulated time.
+//! Every flight also checks that the link never allocates.
 
+use arrayvec::ArrayVec;
 use dmrac_control::pose::{Fix, Pose, PoseFilter};
 use dmrac_control::signal::{MultirotorInput, Situation};
 use dmrac_control::supervisor::{Order, Phase, Status};
@@ -13,6 +15,8 @@ use dmrac_sim_bridge::autopilot::{Aiding, Autopilot, Mount, Parameters};
 use dmrac_sim_bridge::{Setup, Simulation};
 use nalgebra::{UnitQuaternion, Vector3};
 
+use crate::allocator::calls_in;
+
 pub const BOTH: [Firmware; 2] = [Firmware::Px4, Firmware::ArduCopter];
 pub const HOVER: f64 = 0.4;
 /// The arena of the rehearsal, with its wind.
@@ -25,15 +29,15 @@ const SETUP: &str = "
     sensors = { position = 0.0003, velocity = 0.01, attitude = 0.002, body_rate = 0.01 }
 ";
 
-#[derive(Default)]
+/// Both have their room from the start.
 struct Mail {
-    frames: Vec<Vec<u8>>,
+    frames: Vec<ArrayVec<u8, 280>>,
     notices: Vec<Notice>,
 }
 
 impl Outbox for Mail {
     fn send(&mut self, frame: &[u8]) {
-        self.frames.push(frame.into());
+        self.frames.push(frame.try_into().unwrap());
     }
 
     fn tell(&mut self, notice: Notice) {
@@ -122,7 +126,7 @@ impl Rig {
             simulation,
             filter: PoseFilter::default(),
             fix: None,
-            mail: Mail::default(),
+            mail: Mail { frames: Vec::with_capacity(1000), notices: Vec::with_capacity(1000) },
             from_autopilot: Vec::new(),
             feed: Box::new(Some),
             downlink: Box::new(|_| true),
@@ -265,15 +269,17 @@ impl Rig {
         self.fix = (self.feed)(pose).and_then(|pose| self.filter.update(now, pose).ok()).or(self.fix);
         self.autopilot.report(t, &state, &mut self.from_autopilot);
         if self.running {
-            for frame in std::mem::take(&mut self.from_autopilot) {
-                let (header, mut message) = decode(&frame);
-                if (self.downlink)(&mut message) {
-                    self.hear(header, &message);
-                }
-            }
-            self.poll();
+            let frames = std::mem::take(&mut self.from_autopilot);
+            let mut messages = Vec::with_capacity(frames.len());
+            assert_eq!(calls_in(|| messages.extend(frames.iter().map(|frame| decode(frame)))), 0);
+            messages.retain_mut(|(_, message)| (self.downlink)(message));
+            let calls = calls_in(|| {
+                messages.iter().for_each(|(header, message)| self.hear(*header, message));
+                self.poll();
+            });
+            assert_eq!(calls, 0, "the tick's thread allocated at {now} s");
         }
-        for frame in std::mem::take(&mut self.mail.frames) {
+        for frame in self.mail.frames.drain(..) {
             let (_, mut message) = decode(&frame);
             if (self.uplink)(&mut message) {
                 self.autopilot.take(&frame, &mut self.from_autopilot);

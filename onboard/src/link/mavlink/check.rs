@@ -66,7 +66,8 @@ impl Check {
             ),
             Mismatch::RotationOrder => (
                 "its angles have the wrong rotation order, by the autopilot's attitude; they must compose as Rx·Ry·Rz, \
-                 which Tracker calls Euler XYZ",
+                 which Tracker calls Euler XYZ. At one heading, an error of yaw between the tracked object's x axis \
+                 and the nose looks the same",
                 0.0,
             ),
             Mismatch::Inverted => {

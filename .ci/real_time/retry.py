@@ -1,6 +1,6 @@
 """Runs a command that must keep real time, and runs it again only if it failed while the computer stalled.
 
-    python .ci/realtime.py COMMAND...
+    python .ci/real_time/retry.py COMMAND...
 
 A stall of 0.1 s rightly ends a flight, and says nothing about the code. One thread on each processor sleeps in short
 steps and notes the longest that it overslept.

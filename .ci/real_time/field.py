@@ -1,12 +1,10 @@
-"""Flies the situations from other flight stacks' bug reports, given the script that holds them.
+"""Flies the situations from other flight stacks' bug reports, given the script that holds them and the binary.
 
 That script notices its own stalls, and flies a real-time case again after one.
 """
 
 import subprocess
 import sys
-
-from daemons import DMRAC
 
 # These need a law that models a raised sensor or an undeclared delay. They may miss their accuracy, but not crash.
 INACCURATE = ("FAIL raised_sensor: ", "FAIL late_poses: ")
@@ -17,10 +15,10 @@ def is_acceptable(line: str) -> bool:
     return line.startswith("ok ") or (line.startswith(INACCURATE) and flew and "crash at" not in line)
 
 
-def main(script: str) -> None:
+def main(script: str, dmrac: str) -> None:
     cases = subprocess.run([sys.executable, script, "--list"], check=True, capture_output=True, text=True).stdout
     with subprocess.Popen(
-        [sys.executable, script, "--dmrac", DMRAC, "all"], stdout=subprocess.PIPE, text=True
+        [sys.executable, script, "--dmrac", dmrac, "all"], stdout=subprocess.PIPE, text=True
     ) as field:
         assert field.stdout is not None
         lines = []
@@ -32,4 +30,4 @@ def main(script: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
