@@ -58,10 +58,17 @@ impl Blueprint {
         });
         Box::new(Adaptive {
             version: model.map(|model| model.version),
+            validated: false,
+            bounds: self.channels.iter().map(|channel| self.bound(channel)).collect(),
             layers: layers.collect(),
             features,
             phi: DVector::zeros(layout.terms()),
         })
+    }
+
+    /// The radius of a channel's projection set.
+    pub(crate) fn bound(&self, channel: &Channel) -> f64 {
+        self.adaptation.bound * channel.scale
     }
 
     /// The constant and the linear terms.
@@ -79,7 +86,10 @@ impl Blueprint {
 pub struct Adaptive {
     /// The version of its model.
     pub version: Option<u64>,
+    /// Whether it has been shown to suit the recent flight at least as well as the element that it replaces.
+    pub(crate) validated: bool,
     features: Features,
+    bounds: Vec<f64>,
     layers: Vec<(Range<usize>, Box<dyn OuterLayer>)>,
     phi: DVector<f64>,
 }
@@ -139,6 +149,11 @@ impl Adaptive {
         for (outputs, layer) in &self.layers {
             layer.filtered(&mut rates[outputs.clone()]);
         }
+    }
+
+    /// Whether the projection is holding back the weights of any channel.
+    pub(crate) fn is_at_bound(&self) -> bool {
+        self.layers.iter().zip(&self.bounds).any(|((_, layer), bound)| layer.size() > 0.99 * bound)
     }
 
     /// Each channel's squared prediction error in the last update.

@@ -10,7 +10,7 @@ use crate::ladder::Estimator;
 use crate::law::Memory;
 use crate::signal::{Observation, Outputs};
 use crate::spec::{ChannelSpec, Labels};
-use crate::supervisor::{Cause, Order, Phase, Status};
+use crate::supervisor::{Alert, Cause, Order, Phase, Status};
 use crate::vehicle::Vehicle;
 use crate::{Adaptive, Blueprint, Command, Config, Dropped, Input, Law, Model, Spec, check};
 
@@ -74,7 +74,7 @@ impl Controller {
         blueprint.gains = gains;
         let controller = Self {
             vehicle,
-            estimator: Estimator::new(adaptive, law.is_deep().then(|| blueprint.build(None)), blueprint.spec.outputs()),
+            estimator: Estimator::new(adaptive, &blueprint),
             clock: Clock::default(),
             adaptation: blueprint.adaptation.clone(),
             memory: law.memory,
@@ -97,7 +97,9 @@ impl Controller {
         let supervisor = self.vehicle.pilotage().map(|pilotage| pilotage.supervisor);
         let (phase, phase_cause) =
             supervisor.map_or((Phase::Mission, Cause::Start), |supervisor| (supervisor.phase, supervisor.cause));
-        Status { phase, phase_cause, rung: self.estimator.rung, rung_cause: self.estimator.cause }
+        let mut alerts = self.vehicle.alerts();
+        alerts.raise_if(self.estimator.is_at_bound(), Alert::WeightsAtBound);
+        Status { phase, phase_cause, rung: self.estimator.rung, rung_cause: self.estimator.cause, alerts }
     }
 
     /// Of the last tick.
@@ -138,7 +140,7 @@ impl Controller {
     /// before [`Self::take_retired`] has returned the element that the last swap replaced. Returns whether it started.
     pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<Adaptive>>) -> bool {
         let Some(next) = (!self.estimator.models.is_busy()).then(next).flatten() else { return false };
-        self.estimator.models.begin(next, !self.observation.measured.is_empty());
+        self.estimator.swap(next, !self.observation.measured.is_empty());
         true
     }
 

@@ -1,14 +1,17 @@
 //! The ladder of estimates: the law with its model, the law without it, and none.
 //!
 //! Every rung runs all the time, so a step down takes effect in the tick that asks for it. Both versions of a law that
-//! measures its residual predict each measurement, and their misses show when the model does harm.
+//! measures its residual predict each measurement, and their misses show when the model does harm. A model
+//! acts only after it has passed a [`ModelTrial`] on this flight, or has been validated against one that did.
 
 use arrayvec::ArrayVec;
 
 use crate::handover::Handover;
 use crate::signal::{MAX_OUTPUTS, Observation, Outputs, zeros};
+use crate::spec::Labels;
 use crate::supervisor::{Cause, Rung};
-use crate::{Adaptive, blend};
+use crate::trial::ModelTrial;
+use crate::{Adaptive, Blueprint, blend};
 
 /// A model does harm when its squared misses are this many times those without it, averaged at this rate, rad/s.
 const HARM: f64 = 2.0;
@@ -17,6 +20,9 @@ const EVIDENCE_BANDWIDTH: f64 = 4.0;
 const SETTLING: f64 = 0.065;
 /// Seconds without a fault before a step back up.
 const CALM: f64 = 10.0;
+/// The weights are compared with their bound this often, and have stayed there after this long, in seconds.
+const BOUND_PERIOD: f64 = 0.05;
+const BOUND_PATIENCE: f64 = 1.0;
 
 pub(crate) struct Estimator {
     pub models: Handover,
@@ -28,21 +34,51 @@ pub(crate) struct Estimator {
     learned: f64,
     /// For each channel, with the model and without.
     misses: ArrayVec<[f64; 2], MAX_OUTPUTS>,
+    trial: ModelTrial,
+    /// Whether the law learns from the tracking error alone, so that a model on trial cannot adapt. Its fixed
+    /// prediction is then compared with zero, and not with an estimate that does adapt.
+    adapts_only_when_flown: bool,
+    /// Seconds since the weights were compared with their bound, and the balance of the time that they were at it.
+    bound_checked: f64,
+    at_bound: f64,
     last: Outputs,
 }
 
 impl Estimator {
-    pub fn new(first: Box<Adaptive>, plain: Option<Box<Adaptive>>, outputs: usize) -> Self {
+    pub fn new(first: Box<Adaptive>, blueprint: &Blueprint) -> Self {
         let misses = first.misses().map(|_| [0.0; 2]).collect();
-        Self {
-            models: Handover::new(first, plain),
+        let mut estimator = Self {
+            models: Handover::new(first, blueprint.law.is_deep().then(|| blueprint.build(None))),
             rung: Rung::Full,
             cause: Cause::Start,
             adapt: true,
             calm: 0.0,
             learned: 0.0,
             misses,
-            last: zeros(outputs),
+            trial: ModelTrial::new(blueprint.spec.ranges().collect()),
+            adapts_only_when_flown: blueprint.spec.labels == Labels::Estimated,
+            bound_checked: 0.0,
+            at_bound: 0.0,
+            last: zeros(blueprint.spec.outputs()),
+        };
+        estimator.put_model_on_trial();
+        estimator
+    }
+
+    /// Forgets the evidence for the model, as at the start of each flight.
+    pub fn put_model_on_trial(&mut self) {
+        self.trial.restart();
+        if self.rung == Rung::Full && self.models.version().is_some() {
+            self.demote(Cause::UnprovenModel);
+        }
+    }
+
+    /// Begins the change to `next`, as [`Handover::begin`] does.
+    pub fn swap(&mut self, next: Box<Adaptive>, fade: bool) {
+        let proven = next.validated || (next.version == self.models.version() && !self.adapt);
+        self.models.begin(next, fade);
+        if !proven {
+            self.put_model_on_trial();
         }
     }
 
@@ -62,25 +98,79 @@ impl Estimator {
         true
     }
 
-    pub fn update(&mut self, seen: &Observation) {
-        self.models.update(seen, self.adapt, [Rung::Full, Rung::FeatureFree].map(|rung| self.rung == rung));
-        self.learned += seen.dt;
-        for (channel, misses) in self.models.misses().enumerate() {
-            let share = if self.learned > SETTLING { blend(EVIDENCE_BANDWIDTH, seen.dt) } else { 0.0 };
-            for (mean, miss) in self.misses[channel].iter_mut().zip(misses) {
-                *mean += share * (miss.min(1e12) - *mean);
-            }
+    /// Switches adaptation off. It stays off for as long as this is called in every tick.
+    pub fn suspend(&mut self, cause: Cause) {
+        (self.rung, self.cause, self.calm) = (Rung::Baseline, cause, 0.0);
+    }
+
+    /// Ends a suspension for this `cause`, if there is one.
+    pub fn resume(&mut self, cause: Cause) {
+        if (self.rung, self.cause) == (Rung::Baseline, cause) {
+            self.calm = f64::INFINITY;
         }
-        let harmful = self.adapt
-            && self.learned > 2.0 * SETTLING
-            && self.misses.iter().any(|[with, without]| *with > HARM * without);
+    }
+
+    pub fn is_at_bound(&self) -> bool {
+        self.at_bound > BOUND_PATIENCE
+    }
+
+    pub fn update(&mut self, seen: &Observation) {
+        let has_model = self.models.version().is_some();
+        if self.rung == Rung::FeatureFree && has_model {
+            self.continue_trial(seen);
+        }
+        self.models.update(seen, self.adapt, [Rung::Full, Rung::FeatureFree].map(|rung| self.rung == rung));
+        self.watch_bound(seen.dt);
+        let harmful = self.weigh_harm(seen.dt) && has_model;
         self.calm = if harmful { 0.0 } else { self.calm + seen.dt };
-        if harmful && self.rung == Rung::Full && self.models.version().is_some() {
-            self.demote(Cause::HarmfulModel);
-        } else if self.calm > CALM && self.rung != Rung::Full {
-            let via_plain = self.rung == Rung::Baseline && self.models.version().is_some();
-            (self.rung, self.cause, self.calm) =
-                (if via_plain { Rung::FeatureFree } else { Rung::Full }, Cause::Recovered, 0.0);
+        let (on_trial, calm) = (self.cause == Cause::UnprovenModel, self.calm > CALM);
+        match self.rung {
+            Rung::Full if harmful => _ = self.demote(Cause::HarmfulModel),
+            Rung::FeatureFree if harmful && on_trial => self.cause = Cause::HarmfulModel,
+            Rung::FeatureFree if (on_trial || calm) && (!has_model || self.trial.is_passed()) => {
+                (self.rung, self.cause) = (Rung::Full, if on_trial { Cause::Start } else { Cause::Recovered });
+                self.trial.restart();
+            }
+            Rung::Baseline if calm => {
+                let rung = if has_model { Rung::FeatureFree } else { Rung::Full };
+                (self.rung, self.cause, self.calm) = (rung, Cause::Recovered, 0.0);
+                self.trial.restart();
+            }
+            _ => {}
+        }
+    }
+
+    fn continue_trial(&mut self, seen: &Observation) {
+        let mut predictions = [[0.0; MAX_OUTPUTS]; 2];
+        let [with, without] = predictions.each_mut().map(|all| &mut all[..self.last.len()]);
+        self.models.current().predict(&seen.inputs, with);
+        if let Some(plain) = self.models.plain.as_mut().filter(|_| !self.adapts_only_when_flown) {
+            plain.predict(&seen.inputs, without);
+        }
+        self.trial.observe(seen, &predictions);
+    }
+
+    /// Returns whether the model has lately missed far more than the law without it.
+    fn weigh_harm(&mut self, dt: f64) -> bool {
+        self.learned += dt;
+        let share = if self.learned > SETTLING { blend(EVIDENCE_BANDWIDTH, dt) } else { 0.0 };
+        for (means, misses) in self.misses.iter_mut().zip(self.models.misses()) {
+            means.iter_mut().zip(misses).for_each(|(mean, miss)| *mean += share * (miss.min(1e12) - *mean));
+        }
+        self.adapt && self.learned > 2.0 * SETTLING && self.misses.iter().any(|[with, without]| *with > HARM * without)
+    }
+
+    fn watch_bound(&mut self, dt: f64) {
+        self.bound_checked += dt;
+        if self.bound_checked >= BOUND_PERIOD {
+            let binds = match (self.rung, &self.models.plain) {
+                (Rung::Full, _) => self.models.current().is_at_bound(),
+                (Rung::FeatureFree, Some(plain)) => plain.is_at_bound(),
+                _ => false,
+            };
+            let seconds = std::mem::take(&mut self.bound_checked);
+            self.at_bound =
+                (self.at_bound + if binds { seconds } else { -seconds / 2.0 }).clamp(0.0, 2.0 * BOUND_PATIENCE);
         }
     }
 
@@ -129,7 +219,7 @@ mod tests {
         let linear = serde_json::json!({"a": [[0]], "b": [[1]], "reference_a": [[-1]], "reference_b": [[1]]});
         let config: crate::Config = serde_json::from_value(serde_json::json!({"linear": linear})).unwrap();
         let blueprint = config.check().unwrap();
-        let mut estimator = Estimator::new(blueprint.build(None), Some(blueprint.build(None)), 1);
+        let mut estimator = Estimator::new(blueprint.build(None), &blueprint);
         assert_eq!((estimator.predict(&[1.0])[0], estimator.rung), (0.0, Rung::Full));
         assert_eq!(estimator.predict(&[f64::NAN])[0], 0.0);
         assert_eq!((estimator.rung, estimator.cause), (Rung::Baseline, Cause::NonFinite));

@@ -70,12 +70,26 @@ pub struct Situation {
 }
 
 /// A reference that the plant supplies.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reference {
     pub position: Vector3<f64>,
     /// Velocity, acceleration, jerk and snap.
     pub derivatives: [Option<Vector3<f64>>; 4],
     pub yaw: Option<f64>,
+}
+
+/// No multirotor is asked for a larger velocity, acceleration, jerk or snap than these, in SI units.
+const MAX_DERIVATIVES: [f64; 4] = [300.0, 500.0, 2e4, 1e6];
+
+impl Reference {
+    /// This reference without the fields that cannot be right, or nothing if its position is one of them.
+    pub(crate) fn usable(mut self) -> Option<Self> {
+        for (derivative, most) in self.derivatives.iter_mut().zip(MAX_DERIVATIVES) {
+            *derivative = derivative.filter(|derivative| derivative.norm() <= most);
+        }
+        self.yaw = self.yaw.filter(|yaw| Dropped::unless_finite([yaw]).is_ok());
+        Dropped::unless_finite(&self.position).ok().map(|()| self)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

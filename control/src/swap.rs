@@ -11,7 +11,8 @@ use crate::{Adaptive, Blueprint, Model};
 /// Seconds of flight that a new model is fitted to, and the most observations kept of them.
 const HISTORY: f64 = 8.0;
 const MAX_HISTORY: usize = 4000;
-/// With less history than this, in seconds, there is nothing to judge a model by, and the fleet's word is taken.
+/// With less free flight than this, in seconds, there is nothing to judge a model by. It is then taken, but acts only
+/// once it has passed its trial in the tick.
 const MIN_HISTORY: f64 = 1.0;
 /// The first part of the history only warms the filters up.
 const WARM_UP: f64 = 0.25;
@@ -53,22 +54,25 @@ impl Fitter {
     }
 
     /// Returns `model` ready to fly, unless it predicts the recent flight worse than the current one, and the ratio of
-    /// their squared errors if there is one. A `binding` model is taken unjudged. It must have passed [`Model::check`]
+    /// their squared errors if there is one. A `binding` model is taken in any case. It must have passed [`Model::check`]
     /// and fit the vehicle.
     pub fn consider(&mut self, model: Option<Model>, binding: bool) -> (Option<Box<Adaptive>>, Option<f64>) {
         let (mut next, mut ratio) = (self.blueprint.build(model.as_ref()), None);
+        let judged = self.history.iter().map(|seen| seen.dt).sum::<f64>() >= MIN_HISTORY;
         match self.blueprint.spec.labels {
             Labels::Estimated => model.iter().for_each(|model| self.match_estimates(&mut next, model)),
             Labels::Measured => {
                 let misses = self.replay(&mut next);
-                if !binding && self.history.front().is_some_and(|first| self.now() - first.t >= MIN_HISTORY) {
+                if judged {
                     let current = self.replay(&mut self.blueprint.build(self.current.as_ref()));
                     let ratios = misses.iter().zip(current).map(|(new, old)| (new + 1e-30) / (old + 1e-30));
                     ratio = Some(ratios.product::<f64>().powf(1.0 / misses.len() as f64));
                 }
             }
         }
-        let taken = ratio.is_none_or(|ratio| ratio <= 1.0);
+        let no_worse = ratio.is_none_or(|ratio| ratio <= 1.0);
+        next.validated = judged && no_worse;
+        let (taken, ratio) = (binding || no_worse, ratio.filter(|_| !binding));
         if taken {
             (self.current, self.last_swap) = (model, Some(self.now()));
         }

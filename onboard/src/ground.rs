@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use dmrac_control::supervisor::{Cause, Order, Phase, Status};
+use dmrac_control::supervisor::{Order, Phase, Status};
 use dmrac_control::{Dropped, Law};
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_settings::files;
 use rtrb::Consumer;
 
+use crate::announcer::Announcer;
 use crate::cockpit::{Cockpit, Counters, Intercom};
 use crate::link::{Notice, Severity};
 use crate::log::{Haste, Journal, Recorder};
@@ -49,6 +50,7 @@ pub(crate) struct Ground {
     /// Whether the controller is to be replaced by one for the present configuration, once no other is taking over.
     relief_due: bool,
     pub status: Status,
+    announcer: Announcer,
     model: Option<u64>,
     /// When the last tick was seen.
     last_tick: f64,
@@ -72,6 +74,7 @@ impl Ground {
             next_warning: 0.0,
             relief_due: false,
             status: Status::default(),
+            announcer: Announcer::default(),
             model: None,
             last_tick: f64::MIN,
             stopping: false,
@@ -133,7 +136,8 @@ impl Ground {
     /// The least of [`Self::serve`] that a landing needs: the phase, and the log of the ticks.
     pub fn follow_phase(&mut self) {
         if let Some(record) = self.shift.steward.skip_to_newest() {
-            announce(record.stamp, std::mem::replace(&mut self.status, record.status), record.status);
+            let before = std::mem::replace(&mut self.status, record.status);
+            self.announcer.announce(record.stamp, before, record.status, |_| {});
             self.last_tick = now();
         }
         self.journal.iter_mut().for_each(Journal::catch_up);
@@ -211,13 +215,14 @@ impl Ground {
             self.summary.models_refused += 1;
             self.warn(format!("refused a model, and kept the current one: {error:#}"));
         }
-        let Self { shift, summary, journal, status, model, last_tick, .. } = self;
+        let Self { shift, announcer, summary, journal, status, model, last_tick, .. } = self;
         shift.poll(|event| {
             journal.iter_mut().for_each(|journal| journal.hear(event));
             match *event {
                 Event::Tick(record) => {
                     summary.ticks += 1 + record.lost;
-                    announce(record.stamp, std::mem::replace(status, record.status), record.status);
+                    let note = |text: &str| journal.iter_mut().for_each(|journal| journal.note(text.into()));
+                    announcer.announce(record.stamp, std::mem::replace(status, record.status), record.status, note);
                     (*model, *last_tick) = (record.model, now());
                 }
                 Event::Installed { version, stamp } => {
@@ -289,16 +294,5 @@ impl Ground {
             self.warn(format!("dropped {new} {} state(s), {total} in all: {why}", cause.name().replace('_', "-")));
             self.next_warning = now() + WARN_EVERY;
         }
-    }
-}
-
-fn announce(t: f64, before: Status, after: Status) {
-    if before.phase != after.phase {
-        tracing::info!(t, cause = ?after.phase_cause, "phase {:?}", after.phase);
-    }
-    if before.rung != after.rung && after.rung_cause == Cause::Recovered {
-        tracing::info!(t, "adaptation is back to {:?}", after.rung);
-    } else if before.rung != after.rung {
-        tracing::warn!(t, cause = ?after.rung_cause, "adaptation fell back to {:?}", after.rung);
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Pilot`] runs the tick, and a [`Steward`] does everything that the tick must not. They share only wait-free
 //! rings. The [`daemon`] gives each a thread; a lock-step simulation calls both in turn.
 
+mod announcer;
 mod cockpit;
 mod configuration;
 pub mod daemon;

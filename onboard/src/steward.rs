@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use dmrac_control::config::Freeze;
 use dmrac_control::label::{Labeller, Sample};
 use dmrac_control::origin::Origin;
-use dmrac_control::supervisor::{Cause, Rung};
+use dmrac_control::supervisor::Cause;
 use dmrac_control::swap::Fitter;
 use dmrac_control::{Adaptive, Blueprint, Model};
 use dmrac_proto::model_file;
@@ -50,7 +50,7 @@ pub struct Steward {
     served: Option<u64>,
     /// This vehicle, if it takes only models that were learned on its like.
     vehicle: Option<Origin>,
-    rung: Rung,
+    rung_cause: Cause,
     ticks: u64,
     training: bool,
     /// Whether the head is yet to be replaced by the trained one, when all adaptation freezes.
@@ -79,7 +79,7 @@ impl Steward {
             waiting: None,
             served: None,
             vehicle: None,
-            rung: Rung::Full,
+            rung_cause: Cause::Start,
             ticks: 0,
             training: blueprint.law.is_deep() && !blueprint.adaptation.is_frozen(Freeze::Training, 0.0),
             settling: blueprint.law.freezes_as_trained()
@@ -190,12 +190,12 @@ impl Steward {
             if let Some(version) = record.model.filter(|_| record.model != self.in_use) {
                 report(Event::Installed { version, stamp: record.stamp });
             }
-            let fell = self.rung == Rung::Full && record.status.rung != Rung::Full;
-            let harmed = fell && matches!(record.status.rung_cause, Cause::HarmfulModel | Cause::NonFinite);
+            let cause = record.status.rung_cause;
+            let harmed = cause != self.rung_cause && matches!(cause, Cause::HarmfulModel | Cause::NonFinite);
             if let Some(version) = self.served.filter(|_| harmed && record.model == self.served) {
                 report(verdict(version, Opinion::Harmed));
             }
-            (self.in_use, self.rung) = (record.model, record.status.rung);
+            (self.in_use, self.rung_cause) = (record.model, cause);
             self.training &= !self.blueprint.adaptation.is_frozen(Freeze::Training, record.observation.t);
             if self.training {
                 if record.lost > 0 {

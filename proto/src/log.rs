@@ -59,7 +59,7 @@ impl From<&Input> for v1::tick::Input {
             attitude: Some(v1::Quaternion { x, y, z, w }),
             body_rate: Some(pack(state.body_rate)),
             battery: state.battery,
-            reference: state.reference.clone().map(reference),
+            reference: state.reference.map(reference),
             age,
             obeyed,
             landed,

@@ -1,6 +1,6 @@
 //! The supervisor's states, on the wire and in logs.
 
-use dmrac_control::supervisor::{Cause, Phase, Rung, Status};
+use dmrac_control::supervisor::{Alerts, Cause, Phase, Rung, Status};
 
 use crate::v1;
 
@@ -23,7 +23,9 @@ macro_rules! mirror {
 mirror!(Phase: Standby Grounded TakeOff Mission Hold Landing Descending HandedBack);
 mirror!(Rung: Full FeatureFree Baseline);
 mirror!(Cause: Start Operator Pilot Arrived Touchdown Timeout StaleState StateBack ReferenceStopped ReferenceBack
-    NonFinite LargeError Oscillation HarmfulModel Recovered LostHeartbeat UnsafeParameter InvalidEstimate FeedDisagrees);
+    NonFinite LargeError Oscillation HarmfulModel Recovered LostHeartbeat UnsafeParameter InvalidEstimate FeedDisagrees
+    UnprovenModel Tumbled Falling GroundUncertain TakeOffRefused NoLiftOff InconsistentState
+    WrongResponse PositionJump);
 
 impl From<Status> for v1::Status {
     fn from(status: Status) -> Self {
@@ -32,6 +34,7 @@ impl From<Status> for v1::Status {
             phase_cause: v1::Cause::from(status.phase_cause).into(),
             rung: v1::Rung::from(status.rung).into(),
             rung_cause: v1::Cause::from(status.rung_cause).into(),
+            alerts: status.alerts.0,
         }
     }
 }
@@ -43,6 +46,7 @@ impl From<v1::Status> for Status {
             phase_cause: status.phase_cause().into(),
             rung: status.rung().into(),
             rung_cause: status.rung_cause().into(),
+            alerts: Alerts(status.alerts),
         }
     }
 }

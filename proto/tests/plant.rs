@@ -1,4 +1,5 @@
 use dmrac_control::signal::Steering;
+use dmrac_control::supervisor::{Phase, Status};
 use dmrac_control::{Command, Input};
 use dmrac_proto::plant::*;
 use nalgebra::{UnitQuaternion, Vector3};
@@ -34,6 +35,35 @@ fn what_would_need_a_guess_is_refused() {
 }
 
 #[test]
+fn a_bad_field_of_the_reference_costs_only_that_field() {
+    let bad = [
+        "NaN",
+        "-Infinity",
+        "-nan",
+        "inf",
+        "[0, null, 0]",
+        "[0, NaN, 0]",
+        "[1, 2]",
+        "[[1, 2, 3], 4]",
+        "true",
+        r#""up""#,
+    ];
+    for value in bad {
+        let mut datagram =
+            STATE.replace("[0, 3, 0]", &format!(r#"{value}, "note": "NaN \" inf", "yaw": 2e-1"#)).into_bytes();
+        blank_non_finite(&mut datagram);
+        let Ok((_, Input::Multirotor(state))) = decode_multirotor_state(&datagram) else { panic!("{value}") };
+        let reference = state.reference.unwrap();
+        assert!(reference.derivatives[2].unwrap().norm().is_nan() && reference.yaw == Some(0.2), "{value}");
+        assert!(str::from_utf8(&datagram).unwrap().contains(r#""NaN \" inf""#));
+    }
+    let mut datagram = STATE.replace("0.5", "NaN").into_bytes();
+    blank_non_finite(&mut datagram);
+    assert!(decode_multirotor_state(&datagram).is_err());
+    assert!(decode_linear_state(br#"{"t": 0, "x": [1, 2], "r": "one"}"#).is_ok());
+}
+
+#[test]
 fn a_bare_number_is_a_list_of_one() {
     let list = decode_linear_state(br#"{"t": 0, "x": [1, 2], "r": [-1]}"#).unwrap();
     assert_eq!(decode_linear_state(br#"{"t": 0, "x": [1, 2], "r": -1}"#).unwrap(), list);
@@ -41,7 +71,7 @@ fn a_bare_number_is_a_list_of_one() {
 }
 
 #[test]
-fn a_command_has_only_its_own_keys() {
+fn a_command_has_only_its_own_keys_and_then_the_phase_and_the_fallback() {
     let steered = |steering| Command::Multirotor { thrust: 4.9, steering };
     let cases = [
         (steered(Steering::BodyRate(Vector3::x())), r#"{"t":1.5,"thrust":4.9,"body_rate":[1.0,0.0,0.0]}"#),
@@ -54,8 +84,11 @@ fn a_command_has_only_its_own_keys() {
     ];
     for (command, text) in cases {
         let mut datagram = Vec::new();
-        encode_command(1.5, &command, &mut datagram).unwrap();
-        assert_eq!(str::from_utf8(&datagram).unwrap(), text);
+        encode_command(1.5, &command, Status { phase: Phase::TakeOff, ..Status::default() }, &mut datagram).unwrap();
+        assert_eq!(
+            str::from_utf8(&datagram).unwrap().replace(r#","phase":"take_off","fallback":"full""#, "+"),
+            format!("{}+}}", &text[..text.len() - 1])
+        );
         assert_eq!(decode_command(&datagram).unwrap(), (1.5, command));
     }
 }

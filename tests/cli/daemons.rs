@@ -40,7 +40,10 @@ fn bad_states_are_counted_and_get_no_answer() {
     let folder = tempdir().unwrap();
     let daemon = Daemon::start(folder.path(), ONBOARD);
     let socket = plant(&daemon);
-    assert_eq!(exchange(&socket, 1.0), json!({"t": 1.0, "thrust": 4.905, "body_rate": [0.0, 0.0, 0.0]}));
+    assert_eq!(
+        exchange(&socket, 1.0),
+        json!({"t": 1.0, "thrust": 4.905, "body_rate": [0.0, 0.0, 0.0], "phase": "mission", "fallback": "full"})
+    );
     let huge = state(5.0).replace("[0,0,2]", "[0,0,1e300]");
     for bad in [
         String::new(),

@@ -72,6 +72,10 @@ impl OuterLayer for Concurrent {
         self.gradient.start_from(estimate);
     }
 
+    fn size(&self) -> f64 {
+        self.gradient.size()
+    }
+
     fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
         self.gradient.predict(phi, out);
     }

@@ -147,6 +147,10 @@ impl OuterLayer for Process {
         self.generator.start_from(estimate);
     }
 
+    fn size(&self) -> f64 {
+        self.generator.size()
+    }
+
     fn predict(&self, z: &DVector<f64>, out: &mut [f64]) {
         out.fill(0.0);
         for slot in 0..self.filled {

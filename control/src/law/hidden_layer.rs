@@ -74,6 +74,10 @@ impl OuterLayer for HiddenLayer {
         self.outer.start_from(estimate);
     }
 
+    fn size(&self) -> f64 {
+        self.outer.size()
+    }
+
     fn predict(&self, phi: &DVector<f64>, out: &mut [f64]) {
         out.fill(0.0);
         let activations = std::iter::once(1.0).chain(self.inner.column_iter().map(|weights| weights.dot(phi).tanh()));

@@ -52,6 +52,10 @@ impl OuterLayer for Indi {
         project(self.estimate.as_mut_slice(), self.bound);
     }
 
+    fn size(&self) -> f64 {
+        self.estimate.norm()
+    }
+
     fn predict(&self, _: &DVector<f64>, out: &mut [f64]) {
         out.copy_from_slice(self.estimate.as_slice());
     }

@@ -67,6 +67,10 @@ impl OuterLayer for L1 {
         project(second.as_mut_slice(), self.bound);
     }
 
+    fn size(&self) -> f64 {
+        self.filtered[1].norm()
+    }
+
     fn predict(&self, _: &DVector<f64>, out: &mut [f64]) {
         out.copy_from_slice(self.filtered[1].as_slice());
     }

@@ -118,6 +118,11 @@ pub trait OuterLayer: Send {
         None
     }
 
+    /// The norm that the projection bounds.
+    fn size(&self) -> f64 {
+        self.weights().map_or(0.0, |weights| weights.column_iter().map(|column| column.norm()).fold(0.0, f64::max))
+    }
+
     /// Of its prediction, if it keeps a posterior.
     fn variance(&self, _phi: &DVector<f64>) -> f64 {
         0.0
@@ -149,7 +154,7 @@ impl Setup<'_> {
 
     /// The radius of the projection set.
     pub fn bound(&self) -> f64 {
-        self.blueprint.adaptation.bound * self.channel.scale
+        self.blueprint.bound(self.channel)
     }
 }
 

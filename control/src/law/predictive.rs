@@ -10,7 +10,7 @@
 //! and no derivative taken. It also gives the vehicle rates with less noise than the sensor's and no lag. The Lyapunov
 //! term `dt·γ·Σφ·e'PB` is added, with the weights' covariance `Σ` as its gain, and the weights are projected.
 
-use nalgebra::{DMatrixView, DVector};
+use nalgebra::{DMatrix, DMatrixView, DVector};
 
 use super::belief::Belief;
 use super::noise::NoiseLevels;
@@ -44,6 +44,8 @@ const FROZEN_BANDWIDTH: f64 = 8.0;
 struct Filter {
     /// The weights, and in the last row the rates.
     belief: Belief,
+    /// The mean and the covariance that it began with.
+    prior: (DMatrix<f64>, DMatrix<f64>),
     levels: NoiseLevels,
     drift: DVector<f64>,
     /// The constant and the linear terms.
@@ -63,8 +65,10 @@ impl Filter {
         let linear = setup.gain("linear_drift", 0.0004, "the same for the linear terms");
         let deep = setup.gain("feature_drift", 0.0004, "the same for the features");
         let tracking = setup.gain("tracking", 1.0, "weight γ of the tracking error");
+        let belief = Belief::new(setup, 1).with_strength(setup);
         Self {
-            belief: Belief::new(setup, 1).with_strength(setup),
+            prior: (belief.mean.clone(), belief.covariance.clone()),
+            belief,
             levels: NoiseLevels::new(setup),
             drift: setup.layout.per_term(constant, linear, deep) * scale,
             plain_terms: 1 + setup.layout.linear,
@@ -147,6 +151,13 @@ impl OuterLayer for Filter {
         }
         if !step.adapt {
             return self.follow(step.measured, crate::blend(FROZEN_BANDWIDTH * self.bandwidth, step.dt));
+        }
+        let variance = self.belief.covariance[(rates, rates)] + self.levels.sensor;
+        if self.levels.is_far_noisier(&misses, variance, step.dt) {
+            // What it has learned so far was noise.
+            self.belief.mean.copy_from(&self.prior.0);
+            self.belief.covariance.copy_from(&self.prior.1);
+            return self.follow(step.measured, 1.0);
         }
         vectorised!(self.learn(step, &mut misses));
     }

@@ -13,6 +13,7 @@ use crate::gains::Gains;
 use crate::ladder::Estimator;
 use crate::signal::{Observation, States};
 use crate::spec::InputSpec;
+use crate::supervisor::Alerts;
 use crate::{Command, Config, Dropped, Input, Law};
 
 /// Default gains are for a loop with this period, in seconds, or a shorter one.
@@ -30,6 +31,9 @@ pub(crate) trait Vehicle: Send {
 
     /// The position or state that the last step wanted.
     fn reference(&self) -> &[f64];
+
+    /// What the last step noticed.
+    fn alerts(&self) -> Alerts;
 
     fn briefing(&self) -> Briefing;
 

@@ -13,6 +13,10 @@ pub(super) struct Slope {
 }
 
 impl Slope {
+    pub fn starting_at(value: f64) -> Self {
+        Self { recent: [value; 2], value }
+    }
+
     /// The signal has changed by `change` in `dt` seconds.
     pub fn update(&mut self, change: f64, dt: f64) -> f64 {
         let ([a, b], c) = (self.recent, change / dt);

@@ -22,7 +22,7 @@ fn spoiled(input: &Input, value: f64) -> Input {
 
 #[test]
 fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
-    let mut rig = crate::supervisor::Rig::of(&scenario("arena", &[]), Some(crate::supervisor::harmful_model(5.0)), 0);
+    let mut rig = crate::rig::Rig::of(&scenario("arena", &[]), Some(crate::models::harmful_model(5.0)), 0);
     let (relief, _steward) =
         crew(&scenario("arena", &["controller.law=indi"]).vehicles[0].controller.control, None).unwrap();
     let (mut relief, mut phases) = (Some(relief), Vec::new());
@@ -66,10 +66,10 @@ fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
             let calls = calls_in(|| {
                 let (stamp, input) = decode(&state).unwrap();
                 let command = pilot.tick(stamp, &input).unwrap();
-                plant::encode_command(stamp, &command, &mut answer).unwrap();
+                plant::encode_command(stamp, &command, pilot.controller.status(), &mut answer).unwrap();
                 simulation.command(&command).unwrap();
                 for (stamp, input) in
-                    [(stamp, input.clone()), (stamp - 1.0, input.clone()), (stamp + 1.0, spoiled(&input, f64::NAN))]
+                    [(stamp, input.clone()), (stamp - 0.04, input.clone()), (stamp + 1.0, spoiled(&input, f64::NAN))]
                 {
                     assert!(pilot.tick(stamp, &input).is_err());
                 }

@@ -12,6 +12,17 @@ use dmrac_sim_bridge::Simulation;
 use crate::{SHORT, flight, scenario};
 
 pub static FAN_MODEL: LazyLock<Vec<u8>> = LazyLock::new(|| flight("fan", &[]).model.unwrap());
+pub static WINDY_MODEL: LazyLock<Vec<u8>> =
+    LazyLock::new(|| flight("hummingbird", &["wind.velocity=[9,0,0]", "start=[0,0,1]"]).model.unwrap());
+
+/// A model whose prior is sure of a large force that is not there.
+pub fn harmful_model(size: f64) -> dmrac_control::Model {
+    let mut model = decode(&FAN_MODEL).unwrap();
+    model.mean.layers[0].values.iter_mut().for_each(|weight| *weight *= 6.0);
+    (model.draws, model.prior.mean) = (Vec::new(), model.prior.mean.map(|weight| weight.signum() * size));
+    model.prior.covariance.iter_mut().for_each(|covariance| covariance.fill(0.0));
+    model
+}
 
 struct Rig {
     simulation: Simulation,
@@ -161,7 +172,7 @@ fn a_pin_or_a_withdrawal_outranks_the_vehicles_own_judgement() {
 #[test]
 fn a_model_that_does_harm_is_reported() {
     let mut rig = Rig::new("fan", &[]);
-    rig.steward.offer(&encode(&crate::supervisor::harmful_model(5.0)).unwrap()).unwrap();
+    rig.steward.offer(&encode(&harmful_model(5.0)).unwrap()).unwrap();
     rig.fly(300);
     assert_eq!(rig.opinions, [Opinion::Taken, Opinion::Harmed]);
 }

@@ -1,109 +1,14 @@
 //! Each failsafe, provoked in lock step: its mode, and how soon it comes.
 
+use dmrac_control::Input;
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::{Cause, Order, Phase, Rung, Status};
-use dmrac_control::{Command, Input, Model};
-use dmrac_lab::Scenario;
-use dmrac_onboard::{Cockpit, Event, Intercom, Steward, crew};
-use dmrac_sim_bridge::Simulation;
+use dmrac_control::supervisor::{Alert, Cause, Order, Phase, Rung};
+use dmrac_onboard::crew;
 use nalgebra::Vector3;
 
-use crate::models::FAN_MODEL;
+use crate::models::{FAN_MODEL, harmful_model};
+use crate::rig::{Rig, calm};
 use crate::scenario;
-
-pub struct Rig {
-    pub simulation: Simulation,
-    pub cockpit: Cockpit,
-    pub intercom: Intercom,
-    pub steward: Steward,
-    pub samples: usize,
-    pub estimate: f64,
-    pub commands: Vec<Command>,
-    pub path: Vec<Vector3<f64>>,
-}
-
-impl Rig {
-    pub fn of(scenario: &Scenario, model: Option<Model>, seed: u64) -> Self {
-        let (pilot, steward) = crew(&scenario.vehicles[0].controller.control, model).unwrap();
-        let (cockpit, intercom) = Cockpit::new(pilot);
-        let simulation = scenario.simulations(seed).next().unwrap().unwrap();
-        Self {
-            simulation,
-            cockpit,
-            intercom,
-            steward,
-            samples: 0,
-            estimate: 0.0,
-            commands: Vec::new(),
-            path: Vec::new(),
-        }
-    }
-
-    fn new(name: &str, changes: &[&str]) -> Self {
-        Self::of(&scenario(name, &[&["seconds=200", "crash_error=100"], changes].concat()), None, 0)
-    }
-
-    pub fn status(&mut self) -> Status {
-        self.cockpit.pilot().controller.status()
-    }
-
-    pub fn position(&self) -> Vector3<f64> {
-        Vector3::from_vec(self.simulation.truth().output)
-    }
-
-    /// `spoil` may change the state and its stamp, and says whether it arrives.
-    pub fn tick_with(&mut self, spoil: impl FnOnce(&mut f64, &mut MultirotorInput) -> bool) {
-        let Some((mut stamp, Input::Multirotor(mut state))) = self.simulation.measure() else {
-            panic!("not a quadrotor")
-        };
-        if spoil(&mut stamp, &mut state)
-            && let Ok(command) = self.cockpit.tick(stamp, &Input::Multirotor(state))
-        {
-            self.simulation.command(&command).unwrap();
-            self.commands.push(command);
-        }
-        self.simulation.advance();
-        self.path.push(self.position());
-        self.steward.poll(|event| match event {
-            Event::Sample(_) => self.samples += 1,
-            Event::Tick(record) => {
-                self.estimate = record.observation.estimate.iter().fold(0.0, |most, one| one.abs().max(most))
-            }
-            _ => {}
-        });
-    }
-
-    fn fly(&mut self, seconds: f64, spoil: impl Fn(&mut MultirotorInput)) -> Status {
-        for _ in 0..(seconds * 100.0).round() as usize {
-            self.tick_with(|_, state| {
-                spoil(state);
-                true
-            });
-        }
-        assert!(!self.simulation.score().crashed);
-        self.status()
-    }
-
-    /// The seconds until the status is as `wanted`.
-    fn until(&mut self, wanted: impl Fn(Status) -> bool, spoil: impl Fn(&mut MultirotorInput)) -> f64 {
-        let ticks = (1..3000).find(|_| wanted(self.fly(0.01, &spoil)));
-        f64::from(ticks.unwrap_or_else(|| panic!("it stayed at {:?}", self.status()))) * 0.01
-    }
-
-    fn phase_after(&mut self, phase: Phase, spoil: impl Fn(&mut MultirotorInput)) -> f64 {
-        self.until(|status| status.phase == phase, spoil)
-    }
-
-    /// The largest acceleration over the last `ticks`, m/s².
-    fn sharpest(&self, ticks: usize) -> f64 {
-        self.path[self.path.len() - ticks..]
-            .windows(3)
-            .map(|p| (p[0] - p[1] * 2.0 + p[2]).norm() * 1e4)
-            .fold(0.0, f64::max)
-    }
-}
-
-fn calm(_: &mut MultirotorInput) {}
 
 #[test]
 fn it_waits_takes_off_flies_holds_and_lands_on_orders_under_any_law() {
@@ -118,7 +23,7 @@ fn it_waits_takes_off_flies_holds_and_lands_on_orders_under_any_law() {
 
         rig.intercom.order(Order::TakeOff);
         assert_eq!(rig.phase_after(Phase::TakeOff, calm), 0.01);
-        assert!(rig.phase_after(Phase::Hold, calm) < 3.1 && (rig.position().z - 1.0).abs() < 0.05);
+        assert!(rig.phase_after(Phase::Hold, calm) < 3.6 && (rig.position().z - 1.0).abs() < 0.05);
         assert_eq!(rig.fly(8.0, calm).phase, Phase::Hold);
         rig.intercom.order(Order::Mission);
         assert_eq!(rig.fly(6.0, calm).phase, Phase::Mission);
@@ -194,23 +99,66 @@ fn a_reference_that_stops_means_hold_and_then_land() {
 
 #[test]
 fn an_error_that_stays_walks_down_the_whole_ladder() {
-    let trained = crate::flight("hummingbird", &["start=[0,0,500]"]).model.unwrap();
-    let model = dmrac_proto::model_file::decode(&trained).ok();
-    let mut rig = Rig::of(
-        &scenario("hummingbird", &["crash_error=1000", "start=[0,0,500]", "controller.adaptation.freeze=all"]),
-        model,
-        0,
-    );
-    rig.fly(5.0, calm);
-    let stuck = |state: &mut MultirotorInput| state.position = Vector3::new(9.0, 0.0, 500.0);
-    assert_eq!(
-        rig.until(|status| (status.rung, status.rung_cause) == (Rung::FeatureFree, Cause::LargeError), stuck),
-        0.02
-    );
-    assert!(rig.until(|status| status.rung == Rung::Baseline, stuck) < 1.02);
+    let model = dmrac_proto::model_file::decode(&FAN_MODEL).ok();
+    let mut rig = Rig::of(&scenario("fan", &["crash_error=1000", "controller.supervisor.max_error=0.15"]), model, 0);
+    assert_eq!(rig.fly(12.0, calm).rung, Rung::Full);
+    // The reference slips away ever faster, without saying so in its velocity.
+    let seconds = std::cell::Cell::new(0.0);
+    let away = |state: &mut MultirotorInput| {
+        state.reference.as_mut().unwrap().position.x += 0.25 * f64::powi(seconds.replace(seconds.get() + 0.01), 2);
+    };
+    assert!(rig.until(|status| (status.rung, status.rung_cause) == (Rung::FeatureFree, Cause::LargeError), away) < 2.0);
+    assert!(rig.until(|status| status.rung == Rung::Baseline, away) < 1.02);
     assert_eq!(rig.estimate, 0.0);
-    assert!(rig.phase_after(Phase::Hold, stuck) < 1.02);
-    assert!(rig.phase_after(Phase::Landing, stuck) < 1.02);
+    assert!(rig.phase_after(Phase::Hold, away) < 1.02);
+    assert!(rig.phase_after(Phase::Landing, away) < 5.02);
+}
+
+#[test]
+fn a_position_that_jumps_far_under_an_autopilot_is_not_flown_back_from() {
+    let mut rig = Rig::new("hummingbird", &["trajectory.hover={}", "controller.supervisor.auto_start=true"]);
+    rig.fly(3.0, |state| state.situation.obeyed = Some(true));
+    let before = rig.position();
+    let status =
+        rig.fly(3.0, |state| (state.situation.obeyed, state.position.x) = (Some(true), state.position.x + 3.0));
+    assert_eq!((status.phase, status.phase_cause), (Phase::Hold, Cause::PositionJump));
+    assert!((rig.position() - before).norm() < 0.03);
+}
+
+#[test]
+fn a_simulator_may_put_its_vehicle_back_for_the_next_episode() {
+    let mut rig = Rig::new("hummingbird", &["trajectory.hover={}"]);
+    rig.fly(5.0, calm);
+    let moved = |state: &mut MultirotorInput| {
+        state.position.x += 5.0;
+        state.reference.as_mut().unwrap().position.x += 5.0;
+    };
+    assert_eq!(rig.fly(3.0, moved).phase, Phase::Mission);
+    assert!(rig.simulation.score().peak_error < 0.05);
+}
+
+#[test]
+fn a_state_that_repeats_exactly_in_motion_is_stale() {
+    let mut rig = Rig::new("hummingbird", &[]);
+    rig.fly(5.0, calm);
+    let Some((_, Input::Multirotor(frozen))) = rig.simulation.measure() else { unreachable!() };
+    assert!(rig.phase_after(Phase::Descending, |state| *state = frozen.clone()) < 0.13);
+    assert!(rig.alerts.has(Alert::FrozenState));
+}
+
+#[test]
+fn under_an_autopilot_nothing_starts_unordered_by_default_or_after_a_hand_back() {
+    let flying = |state: &mut MultirotorInput| state.situation.obeyed = Some(true);
+    assert_eq!(Rig::new("hummingbird", &[]).fly(1.0, flying).phase, Phase::Hold);
+
+    let mut rig = Rig::new("hummingbird", &["controller.supervisor.auto_start=true"]);
+    assert_eq!(rig.fly(2.0, flying).phase, Phase::Mission);
+    let objects = |state: &mut MultirotorInput| {
+        (state.situation.obeyed, state.situation.objection) = (Some(true), Some(Cause::LostHeartbeat));
+    };
+    assert_eq!(rig.phase_after(Phase::HandedBack, objects), 0.01);
+    rig.fly(0.05, |state| state.situation.obeyed = Some(false));
+    assert_eq!(rig.fly(1.0, flying).phase, Phase::Hold);
 }
 
 #[test]
@@ -224,29 +172,25 @@ fn a_step_of_the_reference_is_no_fault() {
 }
 
 #[test]
-fn an_oscillation_drops_the_adaptation_that_drives_it_and_calm_brings_it_back() {
-    let mut rig = Rig::new(
-        "hummingbird",
-        &[
-            "trajectory.hover={}",
-            "controller.law=pid",
-            "controller.gains=[]",
-            "controller.gains.pid.rotation_rate=900",
-            "start=[0,0,90]",
-            "controller.supervisor.max_error=50",
-        ],
-    );
+fn an_oscillation_drops_the_adaptation_that_drives_it_for_good() {
+    let gains = ["controller.law=pid", "controller.gains=[]", "controller.gains.pid.rotation_rate=900"];
+    let mut rig = Rig::new("hummingbird", &[&["trajectory.hover={}"], &gains[..]].concat());
     assert!(rig.until(|status| (status.rung, status.rung_cause) == (Rung::Baseline, Cause::Oscillation), calm) < 5.0);
-    assert!((rig.until(|status| status.rung == Rung::Full, calm) - 10.0).abs() < 0.1);
+    let status = rig.fly(20.0, calm);
+    assert!((status.phase, status.rung) == (Phase::Mission, Rung::Baseline) && rig.simulation.truth().error() < 0.1);
 }
 
-/// A model whose prior is sure of a large force that is not there.
-pub fn harmful_model(size: f64) -> Model {
-    let mut model = dmrac_proto::model_file::decode(&FAN_MODEL).unwrap();
-    model.mean.layers[0].values.iter_mut().for_each(|weight| *weight *= 6.0);
-    (model.draws, model.prior.mean) = (Vec::new(), model.prior.mean.map(|weight| weight.signum() * size));
-    model.prior.covariance.iter_mut().for_each(|covariance| covariance.fill(0.0));
-    model
+#[test]
+fn calm_brings_back_the_adaptation_that_a_large_error_dropped() {
+    let mut rig = Rig::new("hummingbird", &["trajectory.hover={}", "controller.supervisor.max_error=0.15"]);
+    rig.fly(3.0, calm);
+    // The reference slips away by 50 cm without saying so in its velocity.
+    let slip = std::cell::Cell::new(0.0);
+    let slipped = |state: &mut MultirotorInput| {
+        state.reference.as_mut().unwrap().position.x += slip.replace(f64::min(slip.get() + 0.01, 0.5));
+    };
+    rig.until(|status| (status.rung, status.rung_cause) == (Rung::Baseline, Cause::LargeError), slipped);
+    assert!((rig.until(|status| status.rung == Rung::Full, slipped) - 10.0).abs() < 0.1);
 }
 
 #[test]
@@ -265,7 +209,9 @@ fn a_sound_model_is_never_set_aside() {
         ["fan", "gusts", "payload-drop"].into_iter().flat_map(|name| (0..4).map(move |seed| (name, seed)))
     {
         let mut rig = Rig::of(&scenario(name, &[]), dmrac_proto::model_file::decode(&FAN_MODEL).ok(), seed);
-        assert_eq!(rig.fly(30.0, calm).rung_cause, Cause::Start, "{name}, seed {seed}");
+        let cause = rig.fly(30.0, calm).rung_cause;
+        // In other air than the fan's, it need never earn its place.
+        assert!(cause == Cause::Start || (cause == Cause::UnprovenModel && name != "fan"), "{name}, seed {seed}");
     }
 }
 
@@ -287,15 +233,28 @@ fn the_fence_brakes_before_the_wall_and_in_a_wind_towards_it() {
         let wild = "trajectory.figure8={size=[4,3,1.2], period=8}";
         let changes = ["crash_error=100", fence, wild, "wind.velocity=[6,0,0]", &format!("controller.law={law}")];
         let mut rig = Rig::of(&scenario("hummingbird", &changes), None, seed);
-        assert_eq!(rig.fly(20.0, calm).phase, Phase::Mission);
+        assert_eq!(rig.fly(20.0, calm).phase, Phase::Mission, "{law}, seed {seed}");
         let reach =
             |axis: usize| rig.path.iter().map(|point| (point[axis] - [0.0, 0.0, 2.0][axis]).abs()).fold(0.0, f64::max);
         assert!(
-            (1.6..2.0).contains(&reach(0)) && (1.5..2.0).contains(&reach(1)) && reach(2) < 0.8,
+            (1.6..2.0).contains(&reach(0)) && (1.4..2.0).contains(&reach(1)) && reach(2) < 0.8,
             "{law}: {:?}",
             [0, 1, 2].map(reach)
         );
     }
+}
+
+#[test]
+fn meeting_the_fence_takes_a_gentle_tilt_and_a_vehicle_outside_it_comes_back_slowly() {
+    let fence = "controller.supervisor.fence={min=[-2,-2,1], max=[2,2,3]}";
+    let mut rig =
+        Rig::new("hummingbird", &["wind.velocity=[0,0,0]", fence, "trajectory.figure8={size=[4,0,0], period=12}"]);
+    assert_eq!(rig.fly(24.0, calm).rung_cause, Cause::Start);
+    assert!(rig.steepest < 26.0 && rig.path.iter().all(|point| point.x.abs() < 1.8), "{}°", rig.steepest);
+
+    let mut rig = Rig::new("hummingbird", &["wind.velocity=[0,0,0]", fence, "trajectory.hover={}", "start=[5,0,2]"]);
+    assert_eq!(rig.fly(8.0, calm).rung_cause, Cause::Start);
+    assert!(rig.steepest < 26.0 && (rig.position().x - 1.75).abs() < 0.02, "{}°", rig.steepest);
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl Plant {
             Kind::Multirotor(_) => plant::decode_multirotor_state,
             Kind::Linear(_) => plant::decode_linear_state,
         };
-        let (address, state, answer) = (socket.local_addr()?, vec![0; MAX_DATAGRAM], Vec::with_capacity(1024));
+        let (address, state, answer) = (socket.local_addr()?, vec![0; MAX_DATAGRAM], Vec::with_capacity(2048));
         Ok(Self {
             socket,
             address,
@@ -66,6 +66,7 @@ impl Link for Plant {
         if !std::mem::take(&mut self.again) {
             let Ok(datagram) = self.socket.recv_from(&mut self.state) else { return Received::Nothing };
             self.last = datagram;
+            plant::blank_non_finite(&mut self.state[..self.last.0]);
         }
         match (self.decode)(&self.state[..self.last.0]) {
             Ok((stamp, mut input)) => {
@@ -82,9 +83,9 @@ impl Link for Plant {
         }
     }
 
-    fn send(&mut self, stamp: f64, command: &Command, _: Status) {
+    fn send(&mut self, stamp: f64, command: &Command, status: Status) {
         // A command that cannot be sent is as good as lost on the way, and the next state gets a new one.
-        if plant::encode_command(stamp, command, &mut self.answer).is_ok() {
+        if plant::encode_command(stamp, command, status, &mut self.answer).is_ok() {
             self.socket.send_to(&self.answer, self.last.1).ok();
         }
         self.answered = Some((self.last.1, now()));

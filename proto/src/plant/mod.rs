@@ -1,13 +1,17 @@
 //! The plant protocol: one JSON object in each UDP datagram. `docs/simulator.md` describes it.
 
+mod lenient;
 mod strict;
 
 use anyhow::bail;
-use dmrac_control::signal::{MAX_OUTPUTS, MAX_STATES, MultirotorInput, Reference, Steering};
+use dmrac_control::signal::{MAX_OUTPUTS, MAX_STATES, MultirotorInput, Outputs, Reference, Steering};
+use dmrac_control::supervisor::{Alerts, Phase, Rung, Status};
 use dmrac_control::{Command, Input};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 use serde::{Deserialize, Serialize};
 
+use self::lenient::Lenient;
+pub use self::lenient::blank_non_finite;
 use self::strict::{Keyed, Numbers};
 
 /// The largest datagram that UDP carries.
@@ -31,15 +35,33 @@ impl Keyed<Attitude> {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Target {
-    position: Vector3<f64>,
-    velocity: Option<Vector3<f64>>,
-    acceleration: Option<Vector3<f64>>,
-    jerk: Option<Vector3<f64>>,
-    snap: Option<Vector3<f64>>,
+    position: Option<Lenient<Vector3<f64>>>,
+    velocity: Option<Lenient<Vector3<f64>>>,
+    acceleration: Option<Lenient<Vector3<f64>>>,
+    jerk: Option<Lenient<Vector3<f64>>>,
+    snap: Option<Lenient<Vector3<f64>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    yaw: Option<f64>,
+    yaw: Option<Lenient<f64>>,
+}
+
+impl From<Target> for Reference {
+    fn from(Target { position, velocity, acceleration, jerk, snap, yaw }: Target) -> Self {
+        Self {
+            position: position.map_or(Vector3::repeat(f64::NAN), |position| position.0),
+            derivatives: [velocity, acceleration, jerk, snap].map(|derivative| derivative.map(|vector| vector.0)),
+            yaw: yaw.map(|yaw| yaw.0),
+        }
+    }
+}
+
+impl From<Reference> for Target {
+    fn from(Reference { position, derivatives, yaw }: Reference) -> Self {
+        let [velocity, acceleration, jerk, snap] = derivatives.map(|derivative| derivative.map(Lenient));
+        Self { position: Some(Lenient(position)), velocity, acceleration, jerk, snap, yaw: yaw.map(Lenient) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,9 +72,9 @@ struct MultirotorState {
     attitude: Keyed<Attitude>,
     body_rate: Vector3<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    battery: Option<f64>,
+    battery: Option<Lenient<f64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reference: Option<Keyed<Target>>,
+    reference: Option<Lenient<Target>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +82,7 @@ struct LinearState {
     t: f64,
     x: Numbers<MAX_STATES>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    r: Option<Numbers<MAX_OUTPUTS>>,
+    r: Option<Lenient<Outputs>>,
 }
 
 /// Reads a state: its time and its content.
@@ -69,11 +91,7 @@ pub type StateDecoder = fn(&[u8]) -> serde_json::Result<(f64, Input)>;
 pub fn decode_multirotor_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
     let Keyed(MultirotorState { t, position, velocity, attitude, body_rate, battery, reference }) =
         serde_json::from_slice(datagram)?;
-    let reference = reference.map(|Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })| Reference {
-        position,
-        derivatives: [velocity, acceleration, jerk, snap],
-        yaw,
-    });
+    let (battery, reference) = (battery.map(|volts| volts.0), reference.map(|target| target.0.into()));
     Ok((
         t,
         Input::Multirotor(MultirotorInput {
@@ -97,14 +115,11 @@ pub fn decode_linear_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> 
 pub fn encode_state(t: f64, input: &Input, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
     datagram.clear();
     match input.clone() {
-        Input::Linear { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Numbers) }),
+        Input::Linear { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Lenient) }),
         Input::Multirotor(MultirotorInput {
             position, velocity, q_world_body, body_rate, battery, reference, ..
         }) => {
-            let reference =
-                reference.map(|Reference { position, derivatives: [velocity, acceleration, jerk, snap], yaw }| {
-                    Keyed(Target { position, velocity, acceleration, jerk, snap, yaw })
-                });
+            let (battery, reference) = (battery.map(Lenient), reference.map(|reference| Lenient(reference.into())));
             let attitude = Keyed::of(&q_world_body);
             serde_json::to_writer(
                 datagram,
@@ -129,8 +144,19 @@ struct Answer {
     attitude: Option<Keyed<Attitude>>,
 }
 
+/// An answer with what the supervisor has decided.
+#[derive(Serialize)]
+struct Reply {
+    #[serde(flatten)]
+    answer: Answer,
+    phase: Phase,
+    fallback: Rung,
+    #[serde(skip_serializing_if = "Alerts::is_empty")]
+    alerts: Alerts,
+}
+
 /// Replaces the content of `datagram`, without allocating if it has room.
-pub fn encode_command(t: f64, command: &Command, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
+pub fn encode_command(t: f64, command: &Command, status: Status, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
     let mut answer = Answer { t, ..Answer::default() };
     match command {
         Command::Linear { u } => answer.u = Some(Numbers(u.clone())),
@@ -144,7 +170,10 @@ pub fn encode_command(t: f64, command: &Command, datagram: &mut Vec<u8>) -> serd
         }
     }
     datagram.clear();
-    serde_json::to_writer(datagram, &answer)
+    serde_json::to_writer(
+        datagram,
+        &Reply { answer, phase: status.phase, fallback: status.rung, alerts: status.alerts },
+    )
 }
 
 pub fn decode_command(datagram: &[u8]) -> anyhow::Result<(f64, Command)> {

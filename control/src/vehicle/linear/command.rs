@@ -1,6 +1,6 @@
 //! The reference command `r`: the plant's if it has sent one, else the configured trajectory.
 
-use crate::signal::{MAX_OUTPUTS, Outputs};
+use crate::signal::{Dropped, MAX_OUTPUTS, Outputs};
 use crate::trajectory::Trajectory;
 use crate::vehicle::slope::Slope;
 
@@ -20,12 +20,17 @@ impl ReferenceCommand {
         Self { trajectory, axes, supplied: None, slopes: Default::default() }
     }
 
-    pub fn supply(&mut self, t: f64, r: &Outputs) {
-        if let Some((then, last)) = self.supplied.replace((t, r.clone())) {
+    /// Returns whether `r` has the right length and is finite. Otherwise the last one holds.
+    pub fn supply(&mut self, t: f64, r: &Outputs) -> bool {
+        if r.len() != self.axes || Dropped::unless_finite(r).is_err() {
+            return false;
+        }
+        if let Some((then, last)) = self.supplied.replace((t, r.clone())).filter(|(then, _)| *then < t) {
             for ((slope, next), last) in self.slopes.iter_mut().zip(r).zip(last) {
                 slope.update(next - last, t - then);
             }
         }
+        true
     }
 
     pub fn at(&self, t: f64) -> Outputs {

@@ -7,6 +7,7 @@
 
 mod command;
 mod flow;
+mod monitor;
 mod system;
 
 use anyhow::{Context, Result, ensure};
@@ -15,14 +16,16 @@ use nalgebra::{DMatrix, DVector, DVectorView};
 pub use system::{Matrices, System, fastest_rate, plant_matrices};
 
 use self::command::ReferenceCommand;
+use self::monitor::Monitor;
 use super::{Briefing, Description, NOMINAL_PERIOD, Pace, Vehicle, chosen, unwound};
 use crate::adaptive::Channel;
 use crate::clock::Instant;
 use crate::delay::{DelayLine, Lag, steps};
 use crate::gains::Gains;
 use crate::ladder::Estimator;
-use crate::signal::{Observation, Outputs, zeros};
+use crate::signal::{Observation, Outputs, States, zeros};
 use crate::spec::InputSpec;
+use crate::supervisor::{Alert, Alerts};
 use crate::{Command, Config, Dropped, Input, Law, blend, check, lyapunov};
 
 /// The nominal plant, with the state of its actuator.
@@ -56,6 +59,7 @@ struct Linear {
     x_rm: DVector<f64>,
     x_rm_ahead: DVector<f64>,
     withheld: Outputs,
+    monitor: Monitor,
     scratch: DVector<f64>,
     rates: DVector<f64>,
 }
@@ -133,6 +137,7 @@ pub(super) fn build(
         x_rm: DVector::zeros(states),
         x_rm_ahead: DVector::zeros(states),
         withheld: zeros(inputs),
+        monitor: Monitor::new((0..states).map(scale).collect(), system.noise),
         scratch: DVector::zeros(states),
         rates: DVector::zeros(inputs),
         matrices,
@@ -169,8 +174,10 @@ impl Linear {
         self.x_rm_ahead.copy_from(&self.x_rm);
     }
 
-    /// Brings the model and the reference up to the measured state `x`, and describes the interval in `seen`.
-    fn observe(&mut self, now: Instant, x: DVectorView<f64>, seen: &mut Observation) {
+    /// Brings the model and the reference up to the measured `state`, replaces the outliers in that by their
+    /// predictions, and describes the interval in `seen`.
+    fn observe(&mut self, now: Instant, state: &mut States, seen: &mut Observation) {
+        let x = DVectorView::from(&state[..]);
         if !std::mem::replace(&mut self.has_reference, true) {
             self.x_rm.copy_from(&x);
         }
@@ -185,6 +192,14 @@ impl Linear {
         self.run_plant(now.t - now.dt, now.dt, &seen.estimate);
         self.run_reference(now.t - now.dt, now.dt);
         self.x_rm.copy_from(&self.x_rm_ahead);
+        let restart = self.monitor.screen(state, self.ahead.x.as_slice(), if first { 0.0 } else { now.dt });
+        let x = DVectorView::from(&state[..]);
+        if restart {
+            [&mut self.now.x, &mut self.ahead.x].into_iter().for_each(|model| model.copy_from(&x));
+        }
+        if restart && self.monitor.is_starting() {
+            self.x_rm.copy_from(&x);
+        }
 
         seen.inputs = self.now.x.iter().zip(&self.ahead.x).map(|(from, to)| (from + to) / 2.0).collect();
         self.ahead.x.sub_to(&self.now.x, &mut self.scratch);
@@ -196,7 +211,7 @@ impl Linear {
             self.rates.iter().zip(&self.withheld).map(|(error, withheld)| unwound(*error, *withheld)).collect();
         self.rates.gemv(1.0, &self.matrices.b_inverse, &x, 0.0);
         seen.measured = self.rates.iter().copied().collect();
-        seen.dt = if first { 0.0 } else { now.dt };
+        seen.dt = if first || restart { 0.0 } else { now.dt };
         std::mem::swap(&mut self.now, &mut self.ahead);
     }
 
@@ -231,6 +246,10 @@ impl Vehicle for Linear {
         self.x_rm.as_slice()
     }
 
+    fn alerts(&self) -> Alerts {
+        self.monitor.alerts
+    }
+
     fn briefing(&self) -> Briefing {
         Briefing::Linear(self.x_rm.iter().copied().collect())
     }
@@ -239,28 +258,28 @@ impl Vehicle for Linear {
         if let Briefing::Linear(x_rm) = briefing {
             self.x_rm.copy_from_slice(&x_rm);
             self.has_reference = true;
+            self.monitor.skip_start();
         }
     }
 
     fn admit(&self, input: &Input) -> Result<(), Dropped> {
-        let commands = self.matrices.reference_b.ncols();
         match input {
-            Input::Linear { x, r } if x.len() == self.x_rm.len() && r.as_ref().is_none_or(|r| r.len() == commands) => {
-                Dropped::unless_finite(x.iter().chain(r.iter().flatten()))
-            }
+            Input::Linear { x, .. } if x.len() == self.x_rm.len() => Dropped::unless_finite(x),
             _ => Err(Dropped::Malformed),
         }
     }
 
     fn step(&mut self, now: Instant, input: &Input, estimator: &mut Estimator, seen: &mut Observation) -> Command {
         let Input::Linear { x, r } = input else { return Command::Linear { u: zeros(self.rates.len()) } };
-        let x = DVectorView::from(&x[..]);
+        let mut state = x.clone();
         self.pace.update(now.dt);
-        self.observe(now, x, seen);
+        self.observe(now, &mut state, seen);
+        let x = DVectorView::from(&state[..]);
         estimator.update(seen);
         self.correct(x, &estimator.filtered(&seen.measured), now.dt);
         seen.estimate.clone_from(estimator.predict(self.now.x.as_slice()));
-        r.iter().for_each(|r| self.command.supply(now.t, r));
+        let refused = r.as_ref().is_some_and(|r| !self.command.supply(now.t, r));
+        self.monitor.alerts.raise_if(refused, Alert::BadReference);
 
         // The command takes effect after the delay, and is felt about one lag and half a period later.
         self.start_ahead_from_now();
@@ -283,6 +302,8 @@ impl Vehicle for Linear {
             u.push(if wanted.is_nan() { 0.0 } else { wanted.clamp(-limit, *limit) });
             self.withheld[input] = wanted - u[input];
         }
+        let saturated = self.withheld.iter().any(|withheld| *withheld != 0.0);
+        self.monitor.watch(&state, self.x_rm.as_slice(), saturated, now.dt);
         self.sent.push(now.t, u.clone());
         Command::Linear { u }
     }

@@ -11,8 +11,8 @@ pub(super) const UP: Vector3<f64> = Vector3::new(0.0, 0.0, GRAVITY);
 /// A faster body rate, in rad/s, is a glitch, and its square would run away with the model.
 const MAX_SPIN: f64 = 50.0;
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Body {
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Body {
     pub position: Vector3<f64>,
     pub velocity: Vector3<f64>,
     pub q_world_body: UnitQuaternion<f64>,
@@ -24,7 +24,7 @@ pub(super) struct Body {
 
 /// An acceleration in the world frame, and an angular one in the body frame.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Twist {
+pub(crate) struct Twist {
     pub force: Vector3<f64>,
     pub rotation: Vector3<f64>,
 }
@@ -32,6 +32,11 @@ pub(super) struct Twist {
 impl Twist {
     pub fn from_outputs(outputs: &[f64]) -> Self {
         Self { force: Vector3::from_column_slice(&outputs[..3]), rotation: Vector3::from_column_slice(&outputs[3..]) }
+    }
+
+    /// This one moved `share` of the way to `other`.
+    pub fn towards(&self, other: &Self, share: f64) -> Self {
+        Self { force: self.force.lerp(&other.force, share), rotation: self.rotation.lerp(&other.rotation, share) }
     }
 
     pub fn outputs(&self) -> crate::signal::Outputs {
@@ -43,6 +48,18 @@ impl Twist {
 }
 
 impl Body {
+    /// The motion in `state`, with the motors at rest.
+    pub fn measured(state: &crate::signal::MultirotorInput) -> Self {
+        let (position, velocity, body_rate) = (state.position, state.velocity, state.body_rate);
+        let q_world_body = UnitQuaternion::new_normalize(state.q_world_body);
+        Self { position, velocity, q_world_body, body_rate, ..Self::default() }
+    }
+
+    /// The angle between its z axis and the vertical, rad.
+    pub fn tilt(&self) -> f64 {
+        self.axis().z.clamp(-1.0, 1.0).acos()
+    }
+
     pub fn axis(&self) -> Vector3<f64> {
         self.q_world_body * Vector3::z()
     }
@@ -86,7 +103,22 @@ pub(super) fn angle_of(sine: Vector3<f64>, cosine: f64) -> Vector3<f64> {
     }
 }
 
+/// The rotation vector, in the body frame, that turns the attitude `from` into `to` the short way round.
+#[inline]
+pub(super) fn rotation_between(from: UnitQuaternion<f64>, to: UnitQuaternion<f64>) -> Vector3<f64> {
+    let turn = from.inverse() * to;
+    angle_of(turn.imag() * turn.w.signum(), turn.w.abs()) * 2.0
+}
+
 impl Autopilot {
+    /// One over the gain of its rate loop, if it has one.
+    pub fn rate_lag(&self) -> Option<f64> {
+        match *self {
+            Self::Torque { .. } => None,
+            Self::BodyRate { rate_lag } | Self::Attitude { rate_lag, .. } => Some(rate_lag),
+        }
+    }
+
     /// The torque over inertia that the motors are asked for, under the `steering` numbers of a command.
     #[inline(always)]
     pub fn demand(&self, body: &Body, body_rate: Vector3<f64>, steering: &[f64]) -> Vector3<f64> {
@@ -135,10 +167,7 @@ impl Nominal {
     /// Runs `body` from `start` for `span` seconds on the commands that were sent, with `residual` added.
     /// Returns the mean accelerations without it.
     pub fn run(&self, body: &mut Body, start: f64, span: f64, residual: &Twist) -> Twist {
-        let longest = match self.autopilot {
-            Autopilot::Torque { .. } => 0.01,
-            Autopilot::BodyRate { rate_lag } | Autopilot::Attitude { rate_lag, .. } => rate_lag.min(0.01),
-        };
+        let longest = self.autopilot.rate_lag().map_or(0.01, |rate_lag| rate_lag.min(0.01));
         let (count, dt) = steps(span, longest);
         let lag = Lag::new(self.motor_lag, dt);
         let (mut mean, share) = (Twist::default(), 1.0 / count as f64);

@@ -6,7 +6,6 @@
 
 use nalgebra::Vector3;
 
-use super::guidance::Setpoint;
 use crate::supervisor::Fence;
 
 /// The barrier stands this far inside the fence, for the lag of the tilt and for gusts. m.
@@ -14,14 +13,25 @@ const MARGIN: f64 = 0.25;
 /// The braking that is counted on, m/s², and the allowed speed for each metre close to the wall, 1/s.
 const BRAKING: f64 = 2.0;
 const CREEP: f64 = 2.0;
+/// How fast a vehicle that is too quick is slowed, 1/s, and the least to which that comes down in a slow loop.
 const GAIN: f64 = 4.0;
+const LEAST_GAIN: f64 = 1.0;
+/// Beyond the barrier, the speed back towards it stops growing at this depth, m. It is then 0.8 m/s.
+const DEEPEST: f64 = 0.4;
 
 /// The most acceleration towards a wall at this `distance` and `speed`.
-fn most_towards(distance: f64, speed: f64) -> f64 {
+fn most_towards(distance: f64, speed: f64, gain: f64) -> f64 {
     let knee = BRAKING / (CREEP * CREEP);
-    let allowed = if distance < knee { CREEP * distance.max(-1.0) } else { (BRAKING * (2.0 * distance - knee)).sqrt() };
-    let slope = if distance < knee { CREEP } else { BRAKING / allowed };
-    GAIN * (allowed - speed) - slope * speed
+    let allowed =
+        if distance < knee { CREEP * distance.max(-DEEPEST) } else { (BRAKING * (2.0 * distance - knee)).sqrt() };
+    let slope = if distance < -DEEPEST {
+        0.0
+    } else if distance < knee {
+        CREEP
+    } else {
+        BRAKING / allowed
+    };
+    gain * (allowed - speed) - slope * speed
 }
 
 impl Fence {
@@ -31,27 +41,33 @@ impl Fence {
         self
     }
 
+    /// `bandwidth` is the highest velocity gain that the loop can stand, 1/s.
     pub(super) fn filter(
         &self,
         position: Vector3<f64>,
         velocity: Vector3<f64>,
         acceleration: Vector3<f64>,
+        bandwidth: f64,
     ) -> Vector3<f64> {
+        // Near a wall the barrier is a feedback of its own, with the velocity gain `CREEP + gain`.
+        let gain = (bandwidth - CREEP).clamp(LEAST_GAIN, GAIN);
         Vector3::from_fn(|axis, _| {
-            let most = most_towards(self.max[axis] - MARGIN - position[axis], velocity[axis]);
-            let least = -most_towards(position[axis] - self.min[axis] - MARGIN, -velocity[axis]);
+            let most = most_towards(self.max[axis] - MARGIN - position[axis], velocity[axis], gain);
+            let least = -most_towards(position[axis] - self.min[axis] - MARGIN, -velocity[axis], gain);
             acceleration[axis].min(most).max(least)
         })
     }
 
-    /// Stops a reference at the barrier, so that the law does not fight the fence.
-    pub(super) fn confine(&self, setpoint: &mut Setpoint) {
-        for axis in 0..3 {
-            let inside = setpoint.motion[0][axis].min(self.max[axis] - MARGIN).max(self.min[axis] + MARGIN);
-            if inside != setpoint.motion[0][axis] {
-                setpoint.motion.iter_mut().for_each(|derivative| derivative[axis] = 0.0);
-                setpoint.motion[0][axis] = inside;
-            }
-        }
+    /// The smallest box around this one whose barrier also holds `point`.
+    pub(super) fn including(self, point: Vector3<f64>) -> Self {
+        Self { min: self.min.inf(&point.add_scalar(-MARGIN)), max: self.max.sup(&point.add_scalar(MARGIN)) }
+    }
+
+    pub(super) fn intersection(self, other: Self) -> Self {
+        Self { min: self.min.sup(&other.min), max: self.max.inf(&other.max) }
+    }
+
+    pub(super) fn contains(&self, point: Vector3<f64>) -> bool {
+        self.min <= point && point <= self.max
     }
 }

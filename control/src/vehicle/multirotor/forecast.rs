@@ -34,6 +34,13 @@ impl Forecast {
     pub fn steady(residual: &Twist) -> Self {
         Self { force: [residual.force, Vector3::zeros(), Vector3::zeros()], rotation: residual.rotation }
     }
+
+    /// This forecast with only `share` of its difference from a steady `residual`.
+    pub fn damped(self, residual: &Twist, share: f64) -> Self {
+        let [force, slope, curvature] = self.force;
+        let Twist { force, rotation } = residual.towards(&Twist { force, rotation: self.rotation }, share);
+        Self { force: [force, slope * share, curvature * share], rotation }
+    }
 }
 
 #[derive(Default)]

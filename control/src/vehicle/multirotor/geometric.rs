@@ -16,9 +16,27 @@ use crate::vehicle::unwound;
 /// A large position error is closed no faster than this, in m/s, and braked for at this, in m/s².
 const APPROACH_SPEED: f64 = 3.0;
 const APPROACH_BRAKING: f64 = 2.0;
+/// The gains along the thrust are higher, and act on horizontal errors too when it is tilted. That share is limited to
+/// this many m/s², or a large horizontal error would change the height.
+const MAX_COUPLING: f64 = 4.0;
 /// The thrust vector keeps this much upward part, in m/s², so that it has a direction.
 const MIN_LIFT: f64 = 0.2 * GRAVITY;
+/// Between these tilt errors, in radians, the height takes over from the direction. Tracking leaves smaller ones.
+const UPSET: [f64; 2] = [0.3, 0.7];
+/// Thrust makes up fully for a tilt with this cosine, which is 45°. Beyond that it mostly pushes sideways, and fades.
+const STEEPEST_BOOST: f64 = 0.7;
 const MAX_YAW_RATE: f64 = 2.0;
+
+/// The limits that change in flight.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// The tangent of the largest tilt.
+    pub max_slope: f64,
+    /// The largest tilt rate with which a tilt error is corrected, rad/s.
+    pub max_correction: f64,
+    /// The autopilot's slew limit on the tilt rate, rad/s².
+    pub slew: Option<f64>,
+}
 
 /// What the motors should give, and the errors that led there.
 pub(super) struct Demand {
@@ -31,8 +49,6 @@ pub(super) struct Demand {
     /// `B'Pe` of the force and of the rotation.
     pub force_error: Vector3<f64>,
     pub rotation_error: Vector3<f64>,
-    /// Whether the fence changed it.
-    pub fenced: bool,
 }
 
 /// The rotation vector that takes the unit vector `from` to `to`.
@@ -57,27 +73,44 @@ fn limited(wanted: Vector3<f64>, airframe: &Airframe, max_slope: f64) -> Vector3
     level.push(lift)
 }
 
+/// The least thrust of a vehicle that is tilted `tilt_error` away from where it should be. The part of the wanted vector
+/// along its axis would let it fall, so it keeps its `lift` at the cost of being pushed sideways. `upright` is the
+/// cosine of its tilt. On its side or back it keeps a little, since rotors that give no thrust give no torque either.
+fn least_thrust(lift: f64, upright: f64, tilt_error: f64) -> f64 {
+    let share = ((tilt_error - UPSET[0]) / (UPSET[1] - UPSET[0])).clamp(0.0, 1.0);
+    let boost = upright.max(0.0) / upright.powi(2).max(STEEPEST_BOOST * STEEPEST_BOOST);
+    share * (lift * boost).max(2.0 * MIN_LIFT)
+}
+
 pub(super) fn demand(
     outlook: &Outlook,
     forecast: &Forecast,
     gains: &Tuning,
     airframe: &Airframe,
-    max_slope: f64,
+    Limits { max_slope, max_correction, slew }: Limits,
 ) -> Demand {
     let Outlook { body, offset, lead, setpoint, fence } = *outlook;
     let planned = setpoint.later(2, offset) + UP - forecast.force[0];
     let planned_rate = setpoint.later(3, offset) - forecast.force[1];
     let planned_curve = setpoint.later(4, lead) - forecast.force[2];
 
-    let mut off_path = body.position - setpoint.later(0, offset);
-    let off_speed = body.velocity - setpoint.later(1, offset);
-    let approach = APPROACH_SPEED.min((2.0 * APPROACH_BRAKING * off_path.norm()).sqrt());
-    off_path = off_path.cap_magnitude(approach * gains.velocity[0] / gains.position[0].max(1e-9));
-    let feedback = |part: usize| off_path * gains.position[part] + off_speed * gains.velocity[part];
+    let (off_path, off_speed) = (body.position - setpoint.later(0, offset), body.velocity - setpoint.later(1, offset));
+    // The height's error is limited on its own, so that a large horizontal one does not crowd it out.
+    let approach = |distance: f64| {
+        APPROACH_SPEED.min((2.0 * APPROACH_BRAKING * distance).sqrt()) * gains.velocity[0] / gains.position[0].max(1e-9)
+    };
+    let most_height = approach(off_path.z.abs());
+    let off_path =
+        off_path.xy().cap_magnitude(approach(off_path.xy().norm())).push(off_path.z.clamp(-most_height, most_height));
+    let feedback = off_path * gains.position[0] + off_speed * gains.velocity[0];
+    let stiffer =
+        off_path * (gains.position[1] - gains.position[0]) + off_speed * (gains.velocity[1] - gains.velocity[0]);
     let along = limited(planned, airframe, max_slope).normalize();
-    let wanted = planned - feedback(0) - along * along.dot(&(feedback(1) - feedback(0)));
+    let wanted = planned - feedback - along * along.dot(&stiffer.xy().cap_magnitude(MAX_COUPLING).push(stiffer.z));
     let free_fall = forecast.force[0] - UP;
-    let safe = fence.map_or(wanted, |fence| fence.filter(body.position, body.velocity, wanted + free_fall) - free_fall);
+    let safe = fence.map_or(wanted, |fence| {
+        fence.filter(body.position, body.velocity, wanted + free_fall, gains.velocity[0]) - free_fall
+    });
     let vector = limited(safe, airframe, max_slope);
     let withheld = wanted - vector;
     let force_error = off_speed + off_path * gains.force_blend;
@@ -102,16 +135,20 @@ pub(super) fn demand(
     let mut turn = to_body(turn_between(axis, direction));
     turn.z = yaw_error(body.q_world_body, setpoint.yaw + setpoint.yaw_rate * offset);
     let planned_body_rate = to_body(tilt_rate).xy().push(spin);
-    let tilt = (planned_body_rate.xy() + turn.xy() * gains.attitude).cap_magnitude(airframe.max_body_rate);
+    // Under a slew limit, it turns no faster than it can stop again on half of that limit.
+    let tilt_error = turn.xy().norm();
+    let correction = (turn.xy() * gains.attitude)
+        .cap_magnitude(slew.map_or(max_correction, |slew| max_correction.min((slew * tilt_error).sqrt())));
+    let tilt = (planned_body_rate.xy() + correction).cap_magnitude(airframe.max_body_rate);
     let yaw_rate = spin + (gains.yaw * turn.z).clamp(-MAX_YAW_RATE, MAX_YAW_RATE);
     let off_rate = tilt.push(yaw_rate.clamp(-airframe.max_body_rate, airframe.max_body_rate)) - body.body_rate;
     let planned_rotation = to_body(tilt_acceleration).xy().push(0.0);
 
     let early = lead - offset;
     let axis_then = axis + (body.q_world_body * body.body_rate).cross(&axis) * early;
+    let thrust = (vector + planned_rate * early / (1.0 + withheld.norm())).dot(&axis_then.normalize());
     Demand {
-        fenced: (safe - wanted).norm() > 0.1,
-        thrust: (vector + planned_rate * early / (1.0 + withheld.norm())).dot(&axis_then.normalize()),
+        thrust: thrust.max(least_thrust(vector.z, axis.z, tilt_error)),
         rotation: planned_rotation - forecast.rotation
             + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),
         rate_change: planned_rotation * early,

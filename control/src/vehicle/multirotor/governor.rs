@@ -26,9 +26,10 @@ impl Governor {
         Self { budget, speed: 1.0 }
     }
 
-    pub fn update(&mut self, change: f64, dt: f64, frozen: bool) {
+    /// `most` is a further limit on the budget.
+    pub fn update(&mut self, change: f64, most: f64, dt: f64, frozen: bool) {
         let allowed = if self.speed > LOW_SPEED { 1.0 } else { OSCILLATION };
-        let excess = ((change / self.budget).powi(2) - allowed).min(MAX_EXCESS);
+        let excess = ((change / self.budget.min(most)).powi(2) - allowed).min(MAX_EXCESS);
         self.speed = (self.speed - RATE * dt * excess).clamp(MIN_SPEED, if frozen { FROZEN_SPEED } else { 1.0 });
     }
 }

@@ -1,19 +1,23 @@
 //! The multirotor. Its residual has two channels: a force over mass in the world frame, and an angular acceleration
 //! in the body frame.
 //!
-//! A tick asks the supervisor for the phase of flight, runs the nominal model up to the new state, shows the law the difference, and then asks the geometric
-//! controller for a command. For a law that anticipates, the state is first filtered and run on across the delay.
+//! A tick runs the nominal model up to the new state, screens that state, asks the supervisor for the phase of flight,
+//! shows the law the difference between model and measurement, and then asks the geometric controller for a command.
+//! For a law that anticipates, the state is first filtered and run on across the delay.
 
 mod airframe;
 mod body;
+mod derating;
 mod fence;
 mod forecast;
 mod geometric;
 mod governor;
 mod guidance;
 mod inputs;
+mod monitors;
 mod observer;
 mod pilotage;
+mod slew;
 mod tuning;
 
 pub use airframe::{Airframe, Mode};
@@ -23,12 +27,14 @@ use nalgebra::{UnitQuaternion, Vector3};
 
 use self::body::{Body, Nominal, Twist, small_turn};
 use self::forecast::{Forecast, LookAhead, Outlook};
-use self::geometric::Demand;
+use self::geometric::{Demand, Limits};
 use self::governor::Governor;
 use self::guidance::Setpoint;
 use self::inputs::Inputs;
 use self::observer::Observer;
+use self::pilotage::Evidence;
 pub(crate) use self::pilotage::Pilotage;
+use self::slew::SlewLimiter;
 use self::tuning::Tuning;
 use super::{Briefing, Description, Pace, Vehicle, unwound};
 use crate::adaptive::Channel;
@@ -37,7 +43,7 @@ use crate::delay::DelayLine;
 use crate::gains::Gains;
 use crate::ladder::Estimator;
 use crate::signal::{MultirotorInput, Observation, Steering, zeros};
-use crate::supervisor::{Cause, Phase};
+use crate::supervisor::{Alerts, Cause, Footing, Phase, Rung};
 use crate::trajectory::Trajectory;
 use crate::{Command, Config, Dropped, GRAVITY, Input, Law, check};
 
@@ -47,6 +53,12 @@ const ROTATION_SCALE: f64 = 10.0;
 /// For this many seconds the estimate is still finding the air, and its jumps must not slow the thrust. The steering
 /// gets no such grace: with more delay than is stated, it has to slow at once.
 const FIRST_GUESSES: f64 = 0.4;
+/// The tangent of 30°. Up to there the acceleration is nearly proportional to the tilt, and costs little height.
+const CAUTIOUS_SLOPE: f64 = 0.58;
+/// A tilt rate, in rad/s, that overshoots by under 20° when it is stopped a tenth of a second late.
+const CAUTIOUS_RATE: f64 = 3.0;
+/// How far the commanded yaw rate may be from the reference's, rad/s. It is 1 more than a yaw error ever asks for.
+const MAX_YAW_COMMAND: f64 = 3.0;
 
 struct Multirotor {
     airframe: Airframe,
@@ -57,6 +69,7 @@ struct Multirotor {
     look_ahead: Option<LookAhead>,
     /// Of the steering and of the thrust.
     governors: [Governor; 2],
+    slew: SlewLimiter,
     nominal: Nominal,
     trajectory: Trajectory,
     pilotage: Pilotage,
@@ -96,6 +109,7 @@ pub(super) fn build(
         anticipates: law.anticipates,
         look_ahead: (law.anticipates && config.adaptation.look_ahead).then(LookAhead::default),
         governors: airframe.max_roughness.map(Governor::new),
+        slew: SlewLimiter::new(tuning.latency),
         nominal: Nominal {
             autopilot,
             mass: airframe.mass,
@@ -104,14 +118,8 @@ pub(super) fn build(
             sent: DelayLine::new(zeros(4)),
         },
         trajectory: config.trajectory.clone(),
-        pilotage: Pilotage::new(config.supervisor),
-        observer: Observer {
-            inputs,
-            fusion: tuning.fusion,
-            body: Body::default(),
-            residual: Twist::default(),
-            error: Twist::default(),
-        },
+        pilotage: Pilotage::new(config.supervisor, airframe, tuning.latency),
+        observer: Observer::new(inputs, tuning.fusion),
         pace: Pace::new(tuning.latency, airframe.period),
         started: false,
     };
@@ -121,62 +129,133 @@ pub(super) fn build(
 impl Multirotor {
     /// Hover thrust, and no turning.
     fn neutral(&self, q_world_body: UnitQuaternion<f64>) -> Command {
-        let steering = self.nominal.autopilot.steer(q_world_body, Vector3::zeros(), Vector3::zeros());
-        Command::Multirotor { thrust: self.airframe.mass * GRAVITY, steering }
+        Command::Multirotor { thrust: self.airframe.mass * GRAVITY, steering: self.no_steering(q_world_body) }
     }
 
-    /// Brings the observer up to `state`, as far as the supervisor lets it use that.
+    /// No thrust, and no turning.
+    fn idle(&self) -> Command {
+        Command::Multirotor { thrust: 0.0, steering: self.no_steering(self.observer.body.q_world_body) }
+    }
+
+    fn no_steering(&self, q_world_body: UnitQuaternion<f64>) -> Steering {
+        match self.nominal.autopilot.steer(q_world_body, Vector3::zeros(), Vector3::zeros()) {
+            Steering::Attitude(attitude) => Steering::Attitude(self.upright(attitude)),
+            other => other,
+        }
+    }
+
+    /// Repairs `state`, and brings the observer up to it as far as the supervisor allows.
     fn observe(
         &mut self,
         now: Instant,
-        state: &MultirotorInput,
+        state: &mut MultirotorInput,
         estimator: &mut Estimator,
         seen: &mut Observation,
     ) -> Phase {
         let first = !std::mem::replace(&mut self.started, true);
         if first {
-            self.observer.adopt(state);
-            self.observer.body.thrust = GRAVITY;
+            self.observer.start_at(state);
             self.nominal.sent.restart(self.neutral(self.observer.body.q_world_body).values());
         }
-        let rate_error = self.observer.error.rotation.xy().norm();
-        let verdict = self.pilotage.judge(now, state, &self.observer.body, rate_error, estimator);
         self.observer.advance(now, &self.nominal, seen);
-        seen.dt = if verdict.may_learn && !first { now.dt } else { 0.0 };
+        let findings = self.pilotage.screen(state, &self.observer.body, now.dt);
+        if findings.false_start {
+            self.pilotage.restart(&self.airframe, self.tuning.latency);
+            self.observer.start_at(state);
+        }
+        let follows_on = now.dt > 0.0 && !first && !findings.false_start;
+        let predicted = &self.observer.body;
+        let steering = &self.nominal.sent.last()[1..];
+        let evidence = Evidence {
+            state,
+            findings,
+            predicted,
+            accelerations: follows_on
+                .then(|| [Twist::from_outputs(&seen.modelled), self.observer.accelerations(state, now.dt)]),
+            steering_effort: self.nominal.autopilot.demand(predicted, predicted.body_rate, steering),
+            bandwidth: self.tuning.velocity[0] * self.pace.speed(),
+            speed: self.governors[0].speed.min(self.slew.speed()),
+        };
+        let verdict = self.pilotage.judge(now, &evidence, estimator);
+        // Only an autopilot's rate loop has a slew limit.
+        let may_lag = verdict.in_free_flight && self.nominal.autopilot.rate_lag().is_some();
+        self.slew.observe(state.situation.slew_limit, evidence.accelerations.filter(|_| may_lag), now.dt);
+        seen.dt = if verdict.may_learn { now.dt } else { 0.0 };
         if !verdict.stale {
+            self.observer.update_trim(state, seen, if verdict.in_free_flight { now.dt } else { 0.0 });
             self.observer.correct(state, estimator, seen);
         }
         verdict.phase
     }
 
-    fn fly(&mut self, now: Instant, setpoint: &Setpoint, blind: bool, estimator: &mut Estimator) -> Command {
-        let (mut body, mut residual) = (self.observer.body, self.observer.residual);
-        let offset = if self.anticipates { self.nominal.delay } else { 0.0 };
+    /// The gains as the governors, a slew limit and past oscillations leave them.
+    fn gains(&self) -> Tuning {
+        let [steering, thrust] = self.governors.each_ref().map(|governor| governor.speed);
+        let limited = |speed: f64, most: f64| self.pace.speed() * if most < 1.0 { speed.min(most) } else { speed };
+        let [across, along] = self.pilotage.derating.speeds();
+        let most = self.slew.speed().min(across);
+        // An unmodelled lag needs more room between the loops, so the attitude's comes down less than the position's.
+        let speeds = [limited(steering, most), limited(thrust, along), limited(steering, most.sqrt())];
+        let mut gains = self.tuning.slowed(speeds);
+        if let Some(rate_lag) = self.nominal.autopilot.rate_lag().filter(|_| across < 1.0) {
+            // A lower gain than the autopilot's own would work by cancelling its loop, which needs an exact model.
+            gains.body_rate = gains.body_rate.max(self.tuning.body_rate.min(1.0 / rate_lag));
+        }
+        gains
+    }
+
+    /// After an oscillation, the tilt is only a little more than the steady residual needs, and changes slowly.
+    fn limits(&self) -> Limits {
+        let slew = self.slew.limit(self.pilotage.derating.adaptation() < 1.0);
+        let mut limits = Limits { max_slope: self.max_slope, max_correction: f64::MAX, slew };
+        if self.pilotage.derating.adaptation() == 0.0 {
+            limits.max_slope = self.max_slope.min(self.observer.trim.force.xy().norm() / GRAVITY + CAUTIOUS_SLOPE);
+            limits.max_correction = CAUTIOUS_RATE;
+        }
+        limits
+    }
+
+    fn fly(&mut self, now: Instant, setpoint: &Setpoint, estimator: &mut Estimator) -> Command {
+        let (mut body, mut residual, ground) = (self.observer.body, self.observer.residual, self.pilotage.ground);
+        let (blind, standing) = (self.pilotage.supervisor.phase == Phase::Descending, ground.awaits_lift_off());
+        let offset = if self.anticipates && !standing { self.nominal.delay } else { 0.0 };
         self.nominal.run(&mut body, now.t, offset, &residual);
         let lead = self.nominal.delay + self.airframe.motor_lag / self.tuning.boost + self.pace.period / 2.0;
         let mut setpoint = *setpoint;
         if blind {
-            // Nothing level is known, so nothing level is corrected.
+            // Without a position fix, disable horizontal feedback.
             (setpoint.motion[0], setpoint.motion[1]) = (body.position, body.velocity.xy().push(setpoint.motion[1].z));
             setpoint.motion[0] -= setpoint.motion[1] * offset;
             residual.force = Vector3::z() * residual.force.z;
+        } else if standing {
+            // The estimate is of an earlier flight, and the ground holds the vehicle against any wind.
+            residual = Twist::default();
         }
-        let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint, fence: self.pilotage.fence() };
-        let forecast = match self.look_ahead.as_mut().filter(|_| !blind) {
+        let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint, fence: self.pilotage.course.fence() };
+        let looks_ahead = !blind && !standing && estimator.rung != Rung::Baseline;
+        let mut forecast = match self.look_ahead.as_mut().filter(|_| looks_ahead) {
             Some(look_ahead) => look_ahead.forecast(&outlook, &residual, &self.observer.inputs, estimator, now.dt),
             None => Forecast::steady(&residual),
         };
-        let speeds = self.governors.each_ref().map(|governor| governor.speed * self.pace.speed());
-        let demand =
-            geometric::demand(&outlook, &forecast, &self.tuning.slowed(speeds), &self.airframe, self.max_slope);
-        if demand.fenced {
-            self.pilotage.watch.excuse();
+        if self.pilotage.derating.adaptation() < 1.0 && !blind && !standing {
+            forecast = forecast.damped(&self.observer.trim, self.pilotage.derating.adaptation());
         }
-        let command = self.actuate(&outlook, &demand);
-        if self.anticipates {
+        if self.slew.speed() < 1.0 && !blind && !standing {
+            // Cancelling a fast estimate is feedback too, and needs a fast tilt. Only the height keeps all of it.
+            let steady = Twist { force: self.observer.trim.force.xy().push(forecast.force[0].z), ..self.observer.trim };
+            forecast = forecast.damped(&steady, self.slew.speed());
+        }
+        let mut demand = geometric::demand(&outlook, &forecast, &self.gains(), &self.airframe, self.limits());
+        demand.thrust += ground.extra_thrust() * GRAVITY;
+        let mut command = self.actuate(&outlook, &demand);
+        if let Command::Multirotor { steering: Steering::BodyRate(rate), .. } = &mut command {
+            let last = Vector3::from_column_slice(&self.nominal.sent.last()[1..]);
+            self.slew.apply(rate, last, self.pace.period);
+        }
+        if self.anticipates && !standing && !ground.is_settling() {
             self.govern(&body, &command.values(), now, !estimator.adapt);
         }
-        command
+        if ground.is_settling() { command.towards(&self.idle(), ground.share_of_idle()) } else { command }
     }
 
     /// Turns what the motors should give into a command within the limits.
@@ -195,7 +274,12 @@ impl Multirotor {
         let body_rate = body.body_rate + demand.rate_change * (wait / (lead - offset));
         let attitude = body.q_world_body * small_turn(body.body_rate * wait);
         let steering = match self.nominal.autopilot.steer(attitude, body_rate, torque) {
-            Steering::BodyRate(rate) => Steering::BodyRate(rate.cap_magnitude(max_body_rate)),
+            Steering::BodyRate(rate) => {
+                // The command builds on the measured rate, so a biased gyro would otherwise spin the vehicle up.
+                let planned = outlook.setpoint.yaw_rate;
+                let yaw_rate = planned + (rate.z - planned).clamp(-MAX_YAW_COMMAND, MAX_YAW_COMMAND);
+                Steering::BodyRate(rate.xy().push(yaw_rate).cap_magnitude(max_body_rate))
+            }
             Steering::Attitude(attitude) => Steering::Attitude(self.upright(attitude)),
             torque => torque,
         };
@@ -206,10 +290,14 @@ impl Multirotor {
     fn govern(&mut self, body: &Body, next: &[f64], Instant { t, dt, .. }: Instant, frozen: bool) {
         let last = self.nominal.sent.last();
         let [from, to] = [last, next].map(|command| self.nominal.autopilot.demand(body, body.body_rate, &command[1..]));
-        self.governors[0].update((to - from).norm(), dt, frozen);
-        self.governors[1].update((next[0] - last[0]) / self.airframe.mass, dt, frozen);
-        if t < FIRST_GUESSES {
-            self.governors[1].speed = 1.0;
+        let most = self
+            .nominal
+            .autopilot
+            .rate_lag()
+            .map_or(f64::MAX, |rate_lag| self.slew.smooth_change(self.pace.period) / rate_lag);
+        self.governors[0].update((to - from).norm(), most, dt, frozen);
+        if t >= FIRST_GUESSES {
+            self.governors[1].update((next[0] - last[0]) / self.airframe.mass, f64::MAX, dt, frozen);
         }
     }
 
@@ -219,7 +307,7 @@ impl Multirotor {
         let excess = turn - turn.cap_magnitude(self.airframe.max_tilt);
         let attitude = UnitQuaternion::from_scaled_axis(excess) * attitude;
         let agreement: f64 = attitude.coords.iter().zip(&self.nominal.sent.last()[1..]).map(|(a, b)| a * b).sum();
-        UnitQuaternion::new_normalize(attitude.into_inner() * agreement.signum())
+        UnitQuaternion::new_normalize(attitude.into_inner() * if agreement < 0.0 { -1.0 } else { 1.0 })
     }
 }
 
@@ -227,34 +315,29 @@ impl Vehicle for Multirotor {
     fn admit(&self, input: &Input) -> Result<(), Dropped> {
         let Input::Multirotor(state) = input else { return Err(Dropped::Malformed) };
         Dropped::unless_finite([&state.position, &state.velocity, &state.body_rate].into_iter().flatten())?;
-        Dropped::unless_finite(state.q_world_body.coords.iter().chain(&state.battery).chain([&state.situation.age]))?;
-        if let Some(reference) = &state.reference {
-            let derivatives = reference.derivatives.iter().flatten().flatten();
-            Dropped::unless_finite(reference.position.iter().chain(derivatives).chain(&reference.yaw))?;
-        }
+        Dropped::unless_finite(state.q_world_body.coords.iter().chain([&state.situation.age]))?;
         (0.8..1.25).contains(&state.q_world_body.norm_squared()).then_some(()).ok_or(Dropped::Malformed)
     }
 
     fn step(&mut self, now: Instant, input: &Input, estimator: &mut Estimator, seen: &mut Observation) -> Command {
         let Input::Multirotor(state) = input else { return self.neutral(self.observer.body.q_world_body) };
+        let mut state = state.clone();
         self.pace.update(now.dt);
-        let phase = self.observe(now, state, estimator, seen);
-        let setpoint = self.pilotage.setpoint(now, state, &self.observer.body, &self.trajectory);
+        let phase = self.observe(now, &mut state, estimator, seen);
+        let setpoint = self.pilotage.setpoint(now, &state, &self.observer.body, &self.trajectory);
         let mut command = match phase {
-            Phase::Standby | Phase::Grounded | Phase::HandedBack => self.neutral(self.observer.body.q_world_body),
-            _ => self.fly(now, &setpoint, phase == Phase::Descending, estimator),
+            Phase::Grounded => self.idle(),
+            Phase::Standby if self.pilotage.footing == Footing::OnGround => self.idle(),
+            Phase::Standby | Phase::HandedBack => self.neutral(self.observer.body.q_world_body),
+            _ => self.fly(now, &setpoint, estimator),
         };
         if !command.values().iter().all(|value| value.is_finite()) {
             estimator.demote(Cause::NonFinite);
             command = self.neutral(UnitQuaternion::new_normalize(state.q_world_body));
             (self.started, self.observer.body, self.observer.residual, self.observer.error) = Default::default();
+            (self.observer.trim, self.slew) = (Twist::default(), SlewLimiter::new(self.tuning.latency));
             self.look_ahead.iter_mut().for_each(|look_ahead| *look_ahead = LookAhead::default());
             self.governors = self.airframe.max_roughness.map(Governor::new);
-        }
-        if let Command::Multirotor { thrust, .. } = &mut command
-            && (phase == Phase::Grounded || (phase == Phase::Standby && self.pilotage.on_ground))
-        {
-            *thrust = 0.0;
         }
         self.nominal.sent.push(now.t, command.values());
         command
@@ -265,7 +348,11 @@ impl Vehicle for Multirotor {
     }
 
     fn reference(&self) -> &[f64] {
-        self.pilotage.wanted().as_slice()
+        self.pilotage.course.flown().motion[0].as_slice()
+    }
+
+    fn alerts(&self) -> Alerts {
+        self.pilotage.alerts
     }
 
     fn briefing(&self) -> Briefing {

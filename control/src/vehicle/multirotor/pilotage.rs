@@ -1,33 +1,75 @@
-//! Joins the supervisor to a multirotor: gathers its facts, and turns its phase into a reference.
+//! Joins the supervisor to a multirotor: runs the monitors that give it its facts, and turns its phase into a reference.
 
-use super::body::Body;
-use super::guidance::{Course, Setpoint};
-use crate::GRAVITY;
+use nalgebra::Vector3;
+
+use super::Airframe;
+use super::body::{Body, Twist};
+use super::derating::Derating;
+use super::guidance::{Course, Demands, Setpoint};
+use super::monitors::ground::GroundMonitor;
+use super::monitors::motion::Motion;
+use super::monitors::oscillation::OscillationMonitor;
+use super::monitors::response::ResponseMonitor;
+use super::monitors::screen::{Findings, Screen};
+use super::monitors::tracking::TrackingMonitor;
+use super::monitors::tumble::TumbleMonitor;
 use crate::clock::Instant;
 use crate::ladder::Estimator;
 use crate::signal::MultirotorInput;
-use crate::supervisor::watch::Watch;
-use crate::supervisor::{Facts, Fence, Order, Phase, STALE, Settings, Supervisor};
+use crate::supervisor::{Alert, Alerts, Cause, Facts, Footing, Order, Phase, STALE, Settings, Supervisor};
 use crate::trajectory::Trajectory;
 
-/// Within this height of the ground, in metres, the ground may be carrying the vehicle.
-const CLEARANCE: f64 = 0.04;
 /// A state older than this, in seconds, was extrapolated, and teaches nothing.
 const FRESH: f64 = 0.04;
-/// A landing has ended when the vehicle is at rest this far above its reference, in metres, on less than this share
-/// of its weight in thrust, for this many seconds.
-const BLOCKED: (f64, f64, f64) = (0.03, 0.6, 0.15);
+/// A take-off needs a tilt below this, in radians, and this many seconds at rest. The slope is steeper than any that a
+/// vehicle is meant to stand on, and the time is longer than a hand holds still.
+const UPRIGHT: f64 = 0.44;
+const REST_BEFORE_TAKE_OFF: f64 = 0.5;
+/// A falling vehicle is caught only below this tilt, in radians. Beyond it, thrust would mostly throw it sideways.
+const CATCHABLE: f64 = 1.0;
+/// Without an autopilot, a position may jump by this many metres and still be flown back from, since a simulator puts
+/// its vehicle back at the start of each episode.
+const LONGEST_RESET: f64 = 20.0;
 
 /// Everything about a flight that outlasts a change of law.
 #[derive(Clone, Copy)]
 pub(crate) struct Pilotage {
     pub supervisor: Supervisor,
-    course: Course,
-    pub watch: Watch,
     pub order: Option<Order>,
-    pub on_ground: bool,
-    blocked_for: f64,
+    pub course: Course,
+    pub ground: GroundMonitor,
+    pub derating: Derating,
+    pub footing: Footing,
+    /// Of the last tick.
+    pub alerts: Alerts,
+    screen: Screen,
+    motion: Motion,
+    response: ResponseMonitor,
+    oscillation: OscillationMonitor,
+    /// What the first oscillation was put down to.
+    diagnosis: Option<Alert>,
+    tracking: TrackingMonitor,
+    tumble: TumbleMonitor,
+    max_tilt: f64,
+    /// The autopilot's count of its estimator's jumps, and whether that has just changed.
     resets: Option<u8>,
+    reset: bool,
+}
+
+/// What the controller knows when a state has arrived.
+pub(super) struct Evidence<'a> {
+    /// As the screen left it.
+    pub state: &'a MultirotorInput,
+    pub findings: Findings,
+    /// The nominal model's state for the same instant.
+    pub predicted: &'a Body,
+    /// Modelled and measured since the last state, if this one follows on from that.
+    pub accelerations: Option<[Twist; 2]>,
+    /// The angular acceleration that the last command asks for, rad/s².
+    pub steering_effort: Vector3<f64>,
+    /// The position loop's bandwidth at full speed, rad/s, and the factor on it that is in force.
+    pub bandwidth: f64,
+    pub speed: f64,
 }
 
 /// What the supervisor makes of a state.
@@ -36,79 +78,223 @@ pub(super) struct Verdict {
     /// The state is too old to use.
     pub stale: bool,
     /// The vehicle is in free flight on our commands, and the state is fresh.
+    pub in_free_flight: bool,
+    /// The state is also trusted.
     pub may_learn: bool,
 }
 
 impl Pilotage {
-    pub(super) fn new(settings: Settings) -> Self {
+    /// `latency` is the loop's, in seconds.
+    pub(super) fn new(settings: Settings, airframe: &Airframe, latency: f64) -> Self {
         Self {
             supervisor: Supervisor::new(settings),
-            course: Course::default(),
-            watch: Watch::default(),
             order: None,
-            on_ground: false,
-            blocked_for: 0.0,
+            course: Course::new(airframe),
+            ground: GroundMonitor::new(&settings, latency),
+            derating: Derating::default(),
+            footing: Footing::default(),
+            alerts: Alerts::default(),
+            screen: Screen::default(),
+            motion: Motion::default(),
+            response: ResponseMonitor::default(),
+            oscillation: OscillationMonitor::default(),
+            diagnosis: None,
+            tracking: TrackingMonitor::default(),
+            tumble: TumbleMonitor::default(),
+            max_tilt: airframe.max_tilt,
             resets: None,
+            reset: false,
         }
     }
 
-    /// `body` is the estimate at the last tick, and `rate_error` the error of its tilt rate.
-    pub(super) fn judge(
-        &mut self,
-        now: Instant,
-        state: &MultirotorInput,
-        body: &Body,
-        rate_error: f64,
-        estimator: &mut Estimator,
-    ) -> Verdict {
-        let (situation, settings, before) = (state.situation, self.supervisor.settings, self.supervisor.phase);
-        let stale = situation.age > STALE;
-        let reset = self.resets.replace(situation.resets).is_some_and(|resets| resets != situation.resets);
-        if reset {
-            self.course
-                .shift(state.position - body.position - body.velocity * now.dt, state.heading() - body.heading());
-        }
-        let off_path = state.position - self.course.flown.later(0, now.dt);
-        let watched = before.is_flying() && !stale && !reset && now.dt > 0.0;
-        let fault =
-            watched.then(|| self.watch.update(off_path.norm(), rate_error, settings.max_error, now.dt)).flatten();
+    /// Begins the flight again, and keeps only what has been seen of the sensors.
+    pub(super) fn restart(&mut self, airframe: &Airframe, latency: f64) {
+        *self =
+            Self { screen: self.screen, order: self.order, ..Self::new(self.supervisor.settings, airframe, latency) };
+    }
 
-        let held_up =
-            before == Phase::Landing && off_path.z > BLOCKED.0 && state.velocity.z > -settings.landing_speed / 3.0;
-        self.blocked_for = if held_up && body.thrust < BLOCKED.1 * GRAVITY { self.blocked_for + now.dt } else { 0.0 };
-        let on_ground = situation.landed == Some(true)
-            || settings.ground.is_some_and(|ground| state.position.z < ground + CLEARANCE);
-        let phase = self.supervisor.step(&Facts {
+    /// Repairs `state`, as [`Screen::apply`] does. A jump that the autopilot has announced is no outlier.
+    pub(super) fn screen(&mut self, state: &mut MultirotorInput, predicted: &Body, dt: f64) -> Findings {
+        let resets = state.situation.resets;
+        self.reset = self.resets.replace(resets).is_some_and(|last| last != resets);
+        self.screen.apply(state, predicted, self.supervisor.phase.is_flying(), if self.reset { 0.0 } else { dt })
+    }
+
+    pub(super) fn judge(&mut self, now: Instant, evidence: &Evidence, estimator: &mut Estimator) -> Verdict {
+        let (situation, before) = (evidence.state.situation, self.supervisor.phase);
+        let body = Body { thrust: evidence.predicted.thrust, ..Body::measured(evidence.state) };
+        self.alerts = evidence.findings.alerts;
+        let mut facts = Facts {
             t: now.t,
-            stale,
+            stale: situation.age > STALE,
             obeyed: situation.obeyed,
-            objection: situation.objection,
-            on_ground,
-            reference_supplied: state.reference.is_some(),
-            arrived: match before {
-                Phase::Landing => self.blocked_for > BLOCKED.2 || situation.landed == Some(true),
-                _ => self.course.has_risen(now.t),
-            },
+            objection: situation.objection.or(evidence.findings.inconsistent.then_some(Cause::InconsistentState)),
+            reference_supplied: evidence.state.reference.is_some(),
             order: self.order.take(),
-            alarm: fault.filter(|cause| !estimator.demote(*cause)),
-        });
-        let may_learn =
-            phase.is_flying() && before.is_flying() && !(on_ground || held_up || reset) && situation.age <= FRESH;
-        self.on_ground = on_ground;
-        Verdict { phase, stale, may_learn }
+            ..Facts::default()
+        };
+        let mut in_free_flight = false;
+        if !facts.stale {
+            self.motion.update(&body, now.dt);
+            self.footing = self.ground.footing(body.position.z, situation.landed, &self.motion);
+            let jumped = self.follow_jumps(evidence, &body, &mut facts);
+            self.check_attitude(evidence, &body, now.dt, &mut facts);
+            if before.is_flying() {
+                let supported = self.watch_ground(now, &body, situation.landed, &mut facts);
+                in_free_flight = !supported && !jumped && evidence.accelerations.is_some();
+                if !jumped {
+                    self.watch_flight(evidence, &body, now.dt, estimator, &mut facts);
+                }
+            }
+        }
+        if self.ground.is_settling() {
+            // An impact upsets the checks, and a hand-back would start the motors of a vehicle that is nearly down.
+            self.screen.excuse_impact();
+            facts.objection = situation.objection;
+        }
+        facts.footing = self.footing;
+        let phase = self.supervisor.step(&facts);
+        if phase != before {
+            self.ground.begin(phase == Phase::TakeOff, body.position.z);
+        }
+        if matches!(phase, Phase::Standby | Phase::Grounded) {
+            self.response = ResponseMonitor::default();
+            estimator.put_model_on_trial();
+        }
+        if evidence.findings.inconsistent && phase.is_flying() {
+            // The substitute for the wrong signal is late and noisy, and the law may have learned from the wrong one.
+            self.derating.lower_for_good();
+            estimator.suspend(Cause::InconsistentState);
+        } else if self.derating.adaptation() > 0.0 {
+            estimator.resume(Cause::Oscillation);
+        } else if self.diagnosis.is_some() {
+            estimator.suspend(Cause::Oscillation);
+        }
+        self.add_lasting_alerts(&body);
+        let in_free_flight = in_free_flight && phase.is_flying() && situation.age <= FRESH;
+        Verdict {
+            phase,
+            stale: facts.stale,
+            in_free_flight,
+            may_learn: in_free_flight && !evidence.findings.inconsistent,
+        }
     }
 
-    /// The position of the last setpoint.
-    pub(super) fn wanted(&self) -> &nalgebra::Vector3<f64> {
-        &self.course.flown.motion[0]
+    /// Moves the reference with a position that has jumped. Returns whether it has.
+    fn follow_jumps(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) -> bool {
+        if self.reset {
+            let predicted = evidence.predicted;
+            self.move_frame(body.position - predicted.position, body.heading() - predicted.heading());
+        } else if let Some(jump) = evidence.findings.jump {
+            let longest = if facts.obeyed.is_some() { self.supervisor.settings.max_error } else { LONGEST_RESET };
+            if jump.norm() > longest {
+                self.move_frame(jump, 0.0);
+                facts.alarm = Some(Cause::PositionJump);
+            } else {
+                self.course.displace(jump);
+            }
+            self.alerts.raise_if(true, Alert::PositionJump);
+        }
+        self.reset || evidence.findings.jump.is_some()
     }
 
-    pub(super) fn fence(&self) -> Option<Fence> {
-        let fence = self.supervisor.settings.fence();
-        match self.supervisor.phase {
-            Phase::Mission | Phase::Hold => fence,
-            Phase::TakeOff | Phase::Landing => fence.map(Fence::floorless),
-            _ => None,
+    fn move_frame(&mut self, position: Vector3<f64>, yaw: f64) {
+        self.course.move_frame(position, yaw);
+        self.ground.move_frame(position.z);
+    }
+
+    fn check_attitude(&mut self, evidence: &Evidence, body: &Body, dt: f64, facts: &mut Facts) {
+        let (tilt, at_rest) = (body.tilt(), self.motion.resting_for > 0.0);
+        // An attitude that the link itself doubts is no reason to stop the motors.
+        let believed = self.supervisor.phase != Phase::Standby && evidence.state.situation.objection.is_none();
+        if believed && self.tumble.update(tilt, self.max_tilt, at_rest, evidence.steering_effort.xy().norm(), dt) {
+            facts.stop = Some(Cause::Tumbled);
+        }
+        facts.falling = self.motion.falling && tilt < CATCHABLE;
+        facts.fit_for_take_off = !self.supervisor.phase.is_flying() && self.obstacle_to_take_off(body).is_none();
+    }
+
+    fn obstacle_to_take_off(&self, body: &Body) -> Option<Alert> {
+        let inside = self.supervisor.settings.fence().is_none_or(|fence| fence.floorless().contains(body.position));
+        let needs = [
+            (body.tilt() < UPRIGHT, Alert::NotUpright),
+            (inside, Alert::OutsideFence),
+            (self.motion.resting_for >= REST_BEFORE_TAKE_OFF, Alert::NotAtRest),
+        ];
+        needs.into_iter().find_map(|(met, alert)| (!met).then_some(alert))
+    }
+
+    /// Follows a take-off or a landing. Returns whether the ground may be carrying the vehicle.
+    fn watch_ground(&mut self, now: Instant, body: &Body, landed: Option<bool>, facts: &mut Facts) -> bool {
+        let z = body.position.z;
+        if self.ground.follow_take_off(z, &self.motion, now.dt) {
+            facts.stop = facts.stop.or(Some(Cause::NoLiftOff));
+        }
+        facts.arrived = match self.supervisor.phase {
+            Phase::Landing => {
+                self.ground.follow_landing(z, self.course.flown().later(0, now.dt).z, landed, &self.motion, now.dt)
+            }
+            _ => self.course.has_risen(now.t),
+        };
+        self.ground.may_be_supported(z, landed, &self.motion, now.dt)
+    }
+
+    /// Watches how the vehicle follows its commands and its reference.
+    fn watch_flight(
+        &mut self,
+        evidence: &Evidence,
+        body: &Body,
+        dt: f64,
+        estimator: &mut Estimator,
+        facts: &mut Facts,
+    ) {
+        let Some([modelled, measured]) = &evidence.accelerations else { return };
+        if let Some(alert) = self.response.update(modelled, measured, body, self.course.flown().yaw_rate, dt) {
+            self.alerts.raise_if(true, alert);
+            facts.objection = facts.objection.or(Some(Cause::WrongResponse));
+        }
+        // A vehicle that seems to sink into the ground is in fact leaving it, and is still low enough to drop.
+        let sunk = self.supervisor.phase == Phase::TakeOff && body.position.z < self.ground.take_off_z();
+        if sunk && self.response.falls_under_thrust() {
+            facts.stop = Some(Cause::WrongResponse);
+        }
+        if self.ground.awaits_lift_off() {
+            return;
+        }
+        let wanted = self.course.flown().advanced(dt);
+        self.oscillation.observe_air(measured.force - modelled.force, dt);
+        let follows = self.response.follows_steering();
+        if let Some(oscillation) = self.oscillation.update(body, evidence.steering_effort, follows, &wanted, dt) {
+            let steering_only = !oscillation.of_thrust && !follows;
+            let trimmed = oscillation.small && self.derating.trim(evidence.speed);
+            let incurable = !trimmed
+                && self.derating.lower(oscillation.frequency / evidence.bandwidth, evidence.speed, steering_only);
+            self.diagnosis.get_or_insert(match () {
+                () if oscillation.of_thrust => Alert::ThrustOscillation,
+                () if !follows => Alert::SteeringOscillation,
+                () if self.response.accelerates_late() => Alert::DelayOscillation,
+                () => Alert::OffsetOscillation,
+            });
+            facts.alarm = facts.alarm.or(incurable.then_some(Cause::Oscillation));
+        }
+        self.derating.update(self.oscillation.tilt_error, self.oscillation.is_swinging(), dt);
+        let error = (body.position - wanted.motion[0]).norm();
+        if self.tracking.update(error, self.supervisor.settings.max_error, dt) && !estimator.demote(Cause::LargeError) {
+            facts.alarm = facts.alarm.or(Some(Cause::LargeError));
+        }
+    }
+
+    /// Adds the alerts that explain the state which the supervisor is in.
+    fn add_lasting_alerts(&mut self, body: &Body) {
+        let Supervisor { phase, cause, .. } = self.supervisor;
+        self.alerts.extend(self.ground.take_alerts().iter().chain(self.diagnosis));
+        if phase == Phase::Grounded {
+            self.alerts.raise_if(cause == Cause::Tumbled, Alert::Tumbled);
+            self.alerts.raise_if(cause == Cause::NoLiftOff, Alert::NoLiftOff);
+            self.alerts.raise_if(cause == Cause::WrongResponse, Alert::ThrustReversed);
+            // A vehicle that is being handled is in nobody's way until a take-off is wanted.
+            let wanted = self.supervisor.is_waiting_to_take_off();
+            self.alerts.extend(self.obstacle_to_take_off(body).filter(|alert| wanted || *alert != Alert::NotAtRest));
         }
     }
 
@@ -119,14 +305,7 @@ impl Pilotage {
         body: &Body,
         trajectory: &Trajectory,
     ) -> Setpoint {
-        let expected = if now.t > 0.0 { self.course.flown.later(0, now.dt) } else { body.position };
-        let mut setpoint = self.course.update(now.t, &self.supervisor, state.reference.as_ref(), body, trajectory);
-        self.fence().inspect(|fence| fence.confine(&mut setpoint));
-        let jump = (setpoint.motion[0] - expected).norm();
-        if jump > CLEARANCE {
-            self.watch.allow(jump);
-        }
-        self.course.flown = setpoint;
-        setpoint
+        let (supervisor, ground, reference) = (&self.supervisor, &self.ground, state.reference.as_ref());
+        self.course.update(now, &Demands { supervisor, ground, reference, trajectory, body })
     }
 }

@@ -67,15 +67,15 @@ impl Tuning {
         }
     }
 
-    /// The same loops, `speed` times as fast across the thrust vector and `along` times as fast along it.
-    pub fn slowed(self, [speed, along]: [f64; 2]) -> Self {
+    /// The same loops at other speeds: the position across the thrust vector, that along it, and the attitude.
+    pub fn slowed(self, [speed, along, inner]: [f64; 3]) -> Self {
         Self {
             position: [self.position[0] * speed * speed, self.position[1] * along * along],
             velocity: [self.velocity[0] * speed, self.velocity[1] * along],
-            attitude: self.attitude * speed,
-            body_rate: self.body_rate * speed,
-            yaw: self.yaw * speed,
-            yaw_rate: self.yaw_rate * speed,
+            attitude: self.attitude * inner,
+            body_rate: self.body_rate * inner,
+            yaw: self.yaw * inner,
+            yaw_rate: self.yaw_rate * inner,
             ..self
         }
     }

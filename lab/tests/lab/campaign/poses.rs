@@ -1,16 +1,19 @@
-//! A thousand flights, each with a random fault between the motion capture and the tick.
+//! Faults between the motion capture and the tick, on a path that runs into the fence.
+
+use std::sync::LazyLock;
 
 use dmrac_control::pose::{Fix, Pose, PoseFilter};
 use dmrac_control::supervisor::{Phase, STALE};
 use nalgebra::{UnitQuaternion, Vector3};
-use rand::{RngExt, SeedableRng};
-use rayon::prelude::*;
+use rand::RngExt;
 
+use super::{Draw, Outcome};
+use crate::models::harmful_model;
+use crate::rig::Rig;
 use crate::scenario;
-use crate::supervisor::{Rig, harmful_model};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
+pub enum Fault {
     /// No poses for up to 90 ms, again and again.
     Dropouts,
     Glitches,
@@ -28,9 +31,14 @@ use Fault::*;
 
 const FENCE: [[f64; 3]; 2] = [[-1.6, -1.6, 1.0], [1.6, 1.6, 3.0]];
 
-fn fly(base: &dmrac_lab::Scenario, seed: u64) -> Result<(), String> {
-    let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed);
-    let fault = [Dropouts, Glitches, Bursts, ClockJump, PoseLoss, LinkLoss, HarmfulModel][seed as usize % 7];
+static INTO_THE_FENCE: LazyLock<dmrac_lab::Scenario> = LazyLock::new(|| {
+    let fence = format!("controller.supervisor.fence={{min={:?}, max={:?}}}", FENCE[0], FENCE[1]);
+    let path = "trajectory.figure8={size=[1.9,0.9,0.3], period=6}";
+    scenario("hummingbird", &[&fence, path, "crash_error=50", "sensors.position=0.0003", "wind.turbulence=0.4"])
+});
+
+pub fn fly(Draw { random, seed, .. }: &mut Draw, fault: Fault) -> Outcome {
+    let (base, seed) = (&*INTO_THE_FENCE, *seed);
     let (start, length) = (random.random_range(300..600), random.random_range(0.1..1.0));
     let leap = [3.0, 1e3, 1.8e9][random.random_range(0..3)];
     let mut rig = Rig::of(base, (fault == HarmfulModel).then(|| harmful_model(10.0 * length)), seed);
@@ -66,7 +74,7 @@ fn fly(base: &dmrac_lab::Scenario, seed: u64) -> Result<(), String> {
         });
         let position = rig.position();
         if trusted && (0..3).any(|axis| !(FENCE[0][axis]..FENCE[1][axis]).contains(&position[axis])) {
-            return Err(format!("seed {seed}, {fault:?}: outside the fence at tick {tick}, {position:?}"));
+            return Err(format!("outside the fence at tick {tick}, {position:?}"));
         }
     }
     let finite = rig.commands.iter().flat_map(|command| command.values()).all(f64::is_finite);
@@ -75,22 +83,6 @@ fn fly(base: &dmrac_lab::Scenario, seed: u64) -> Result<(), String> {
     if finite && !crashed && carried_on {
         Ok(())
     } else {
-        Err(format!("seed {seed}, {fault:?}: finite {finite}, crashed {crashed}, {status:?}"))
+        Err(format!("finite {finite}, crashed {crashed}, {status:?}"))
     }
-}
-
-#[test]
-fn no_fault_gives_a_non_finite_command_a_breach_of_the_fence_or_a_crash() {
-    let fence = format!("controller.supervisor.fence={{min={:?}, max={:?}}}", FENCE[0], FENCE[1]);
-    // The path leaves the fence on both sides.
-    let changes = [
-        &fence,
-        "crash_error=50",
-        "sensors.position=0.0003",
-        "trajectory.figure8={size=[1.9,0.9,0.3], period=6}",
-        "wind.turbulence=0.4",
-    ];
-    let base = scenario("hummingbird", &changes);
-    let failures: Vec<String> = (0..1000).into_par_iter().filter_map(|seed| fly(&base, seed).err()).collect();
-    assert!(failures.is_empty(), "{} failed, such as {:#?}", failures.len(), &failures[..failures.len().min(8)]);
 }
