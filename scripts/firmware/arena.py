@@ -29,6 +29,8 @@ LINK, FEED = f"mavlink://{HOST}:{DMRAC_PORT}", f"vicon://{HOST}:{VICON_PORT}/qua
 STALL = 0.07
 # The noise of the motion capture, in metres and radians.
 NOISE = 0.0001
+# The time constant, in seconds, with which an error within the position's rounding is corrected.
+CORRECTION = 2.0
 # Below this height, in metres, the vehicle is on the ground.
 GROUND = 0.03
 
@@ -172,16 +174,17 @@ class Arena:
             self.capture(self.simulator.truth(message))
 
     def capture(self, truth: Truth) -> None:
-        """Integrates the velocity, within the rounding of the position, and sends the pose as a Vicon frame."""
+        """Sends the pose as a Vicon frame. The reported position is too coarse, so it only corrects the velocity's sum."""
         if not self.milliseconds or (self.last and self.milliseconds <= self.last[0]):
             return
         first = self.first = self.first or truth
         then, last = self.last or (self.milliseconds, truth)
         self.last = (self.milliseconds, truth)
-        for axis, step in enumerate(self.simulator.steps):
-            self.position[axis] += (truth.velocity[axis] + last.velocity[axis]) * (self.milliseconds - then) / 2000
+        dt = (self.milliseconds - then) / 1000
+        for axis, band in enumerate(self.simulator.rounding):
+            self.position[axis] += (truth.velocity[axis] + last.velocity[axis]) * dt / 2
             error = truth.position[axis] - first.position[axis] - self.position[axis]
-            self.position[axis] += 0.1 * math.copysign(max(0.0, abs(error) - step / 2), error)
+            self.position[axis] += error * dt / CORRECTION + 0.1 * math.copysign(max(0.0, abs(error) - band), error)
         # Half a turn about x takes north-east-down to the arena's frame.
         (w, x, y, z), (north, east, down), (vx, vy, vz) = truth.attitude, self.position, truth.velocity
         y, z, position = -y, -z, (north, -east, -down)

@@ -35,10 +35,10 @@ class Simulator(ABC):
     # The parameters that docs/autopilots.md says to set: always, and under motion capture.
     safe: ClassVar[Parameters]
     indoors: ClassVar[Parameters]
-    # The message with the true state, the rate to ask for in Hz, and the steps of its position in metres.
+    # The message with the true state, the rate to ask for in Hz, and the largest rounding error of its position, m.
     truth_id: ClassVar[int]
     truth_rate: ClassVar[float]
-    steps: ClassVar[Vector]
+    rounding: ClassVar[Vector]
     # The numbers of the mode that follows dmrac and of the pilot's, and each mode's name.
     ours: ClassVar[int]
     pilots: ClassVar[int]
@@ -66,14 +66,14 @@ class Simulator(ABC):
 
 class ArduCopter(Simulator):
     name = "ArduCopter"
-    airframe = "mass = 3.0, max_thrust = 75.0, delay = 0.015, motor_lag = 0.02, rate_lag = 0.04"
+    airframe = "mass = 3.0, max_thrust = 75.0, delay = 0.015, motor_lag = 0.01, rate_lag = 0.02"
     safe = {"GUID_OPTIONS": 8, "GUID_TIMEOUT": 0.5}
     indoors = {
         "VISO_TYPE": 1,
         **{f"EK3_SRC1_{part}": 6 for part in ("POSXY", "VELXY", "POSZ", "VELZ", "YAW")},
         **{name: 0 for name in ("GPS1_TYPE", "COMPASS_USE", "COMPASS_USE2", "COMPASS_USE3")},
     }
-    truth_id, truth_rate, steps = mav.MAVLINK_MSG_ID_SIM_STATE, 100.0, (NORTH_STEP, EAST_STEP, 0.01)
+    truth_id, truth_rate, rounding = mav.MAVLINK_MSG_ID_SIM_STATE, 100.0, (2 * NORTH_STEP, 2 * EAST_STEP, 0.01)
     ours, pilots = 4, 5
     modes = {0: "STABILIZE", 2: "ALT_HOLD", 4: "GUIDED", 5: "LOITER", 6: "RTL", 9: "LAND"}
     # What makes a blank ArduCopter a calibrated quadrotor.
@@ -124,7 +124,7 @@ class Px4(Simulator):
     airframe = "mass = 1.0, max_thrust = 19.6, delay = 0.015, motor_lag = 0.05, rate_lag = 0.06"
     safe = {"COM_OF_LOSS_T": 0.5}
     indoors = {"EKF2_EV_CTRL": 15, "EKF2_HGT_REF": 3, "EKF2_GPS_CTRL": 0, "EKF2_MAG_TYPE": 5}
-    truth_id, truth_rate, steps = mav.MAVLINK_MSG_ID_HIL_STATE_QUATERNION, 125.0, (NORTH_STEP, EAST_STEP, 0.001)
+    truth_id, truth_rate, rounding = mav.MAVLINK_MSG_ID_HIL_STATE_QUATERNION, 125.0, (NORTH_STEP, EAST_STEP, 0.002)
     ours, pilots = 6, 3
     modes = {1: "Manual", 2: "Altitude", 3: "Position", 4: "Auto", 6: "Offboard", 7: "Stabilized"}
 

@@ -25,8 +25,10 @@ const LATENCY: f64 = 0.06;
 const MEMORY: f64 = 0.5;
 /// The difference of rates counts up to this, in rad/s, so that one wild sample of the gyro stays within the tolerance.
 const LARGEST_RATE_ERROR: f64 = 4.0;
-/// Seconds of disagreement that raise a mismatch, and of evidence against it that clear it.
+/// Seconds of disagreement that raise a mismatch, the same if a hypothesis is conclusive, and seconds of
+/// evidence against it that clear it.
 const RAISE: f64 = 0.06;
+const RAISE_CONCLUSIVE: f64 = 0.025;
 const CLEAR: f64 = 0.5;
 /// A hypothesis explains the disagreement if it leaves less than this share of the squared residual.
 const EXPLAINED: f64 = 0.2;
@@ -154,7 +156,7 @@ impl RotationCheck {
             self.as_given.turn.norm() > CONCLUSIVE.0 && (0..HYPOTHESES.len()).any(|index| self.explains_turn(index));
         let disagrees = conclusive || self.as_given.largest() > tolerance;
         let (counts, needed) = match self.found {
-            None => (disagrees, RAISE),
+            None => (disagrees, if conclusive { RAISE_CONCLUSIVE } else { RAISE }),
             Some((_, Some(index))) => (!disagrees && self.corrected[index].largest() > tolerance, CLEAR),
             Some((Mismatch::Rotation, None)) => (!disagrees && rate > TURNING, CLEAR),
             Some((_, None)) => (!disagrees, CLEAR),

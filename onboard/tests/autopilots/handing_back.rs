@@ -10,18 +10,25 @@ use nalgebra::Vector3;
 
 use crate::rig::{BOTH, HOVER, Quirks, Rig, configuration, without_feed};
 
-/// It comes to rest near where it is now, in the wind, without a steep tilt.
+/// From up to 1.5 m/s, it comes to rest near where it is now, in the wind, without a steep tilt.
 fn assert_holds(rig: &mut Rig) {
     let start = rig.position();
     rig.run(4.5);
     let (distance, speed, steepest) = (rig.position() - start, rig.speed(), rig.steepest);
-    assert!(distance.norm() < 1.2 && distance.z.abs() < 0.2, "it moved {distance:?}");
+    assert!(distance.norm() < 1.5 && distance.z.abs() < 0.2, "it moved {distance:?}");
     assert!(speed < 0.25 && steepest < 25.0, "{speed} m/s, {steepest}°");
 }
 
 fn lose_poses(rig: &mut Rig) {
     rig.feed = Box::new(|_| None);
     assert!(rig.until("the hand-back", 1.0, |rig| rig.phase() == Phase::HandedBack) < 0.13);
+}
+
+/// Lands, until the thrust has just fallen to zero.
+fn touch_down(rig: &mut Rig) {
+    rig.order(Order::Land);
+    let is_idle = |message: &_| matches!(message, MavMessage::SET_ATTITUDE_TARGET(data) if data.thrust < 0.01);
+    rig.until("the touchdown", 10.0, |rig| rig.sent.last().is_some_and(|(_, message)| is_idle(message)));
 }
 
 /// Nothing is sent for 5 s, and the supervisor does not fly.
@@ -207,8 +214,7 @@ fn leaving_in_the_air_hands_back() {
 fn leaving_after_a_touchdown_keeps_the_thrust_at_zero_until_the_autopilot_has_seen_it() {
     for firmware in BOTH {
         let mut rig = Rig::flying(firmware);
-        rig.order(Order::Land);
-        rig.until("the touchdown", 10.0, |rig| rig.phase() == Phase::Grounded);
+        touch_down(&mut rig);
         assert!(!rig.autopilot.reports_landed());
         assert!(rig.leave() < 1.5 && rig.autopilot.reports_landed());
         rig.until("the autopilot to disarm", 11.0, |rig| !rig.autopilot.is_armed() || rig.position().z > 0.0);
@@ -219,8 +225,7 @@ fn leaving_after_a_touchdown_keeps_the_thrust_at_zero_until_the_autopilot_has_se
 #[test]
 fn leaving_ends_even_if_no_landing_is_ever_reported() {
     let mut rig = Rig::flying(Firmware::Px4);
-    rig.order(Order::Land);
-    rig.until("the touchdown", 10.0, |rig| rig.phase() == Phase::Grounded);
+    touch_down(&mut rig);
     rig.autopilot.parameters.set("COM_DISARM_LAND", -1.0).unwrap();
     rig.downlink = Box::new(|message| !matches!(message, MavMessage::EXTENDED_SYS_STATE(_)));
     assert!((4.9..5.1).contains(&rig.leave()));

@@ -8,7 +8,7 @@ use dmrac_control::supervisor::Phase;
 use dmrac_proto::autopilot::Firmware;
 
 use super::session::Session;
-use super::setpoints::Setpoint;
+use super::setpoints::{self, Setpoint};
 
 /// Seconds between the setpoints that are repeated without a tick.
 const REPEAT: f64 = 0.015;
@@ -21,6 +21,11 @@ const ARDUCOPTER_HOLDS: u32 = 50;
 /// PX4's hand-back ends this many seconds short of its time-out. The fault may have cut the link that much earlier, and
 /// a setpoint that came after the failsafe would bring Offboard back.
 const PX4_MARGIN: f64 = 0.15;
+/// Seconds of that time that are kept for the level setpoints.
+const RIGHTING_RESERVE: f64 = 0.08;
+/// A vehicle that has stayed at rest on little thrust for this many seconds is standing, although its autopilot needs
+/// longer to say so. In the air it would have gathered 0.7 m/s.
+const STANDING: f64 = 0.15;
 /// An autopilot that has been silent for this many seconds may not hear us either.
 const CONTACT: f64 = 0.2;
 
@@ -62,6 +67,8 @@ pub(super) struct Authority {
     /// Whether it has left our mode since the last state went to the supervisor, which must learn of that.
     interrupted: bool,
     last_sent: f64,
+    /// From when until when the vehicle has been at rest on little thrust, if it was at the last fresh state.
+    rest: Option<(f64, f64)>,
 }
 
 impl Authority {
@@ -74,6 +81,7 @@ impl Authority {
             acquainted: false,
             interrupted: false,
             last_sent: f64::MIN,
+            rest: None,
         }
     }
 
@@ -130,13 +138,18 @@ impl Authority {
         }
     }
 
+    /// Says whether the vehicle is at rest on little thrust.
+    pub fn note_rest(&mut self, resting: bool, now: f64) {
+        self.rest = resting.then(|| (self.rest.map_or(now, |(since, _)| since), now));
+    }
+
     /// Gives up control. Only a vehicle that flies on our commands needs anything sent for that.
     pub fn hand_back(&mut self, session: &Session, now: f64) {
         self.handed_back = true;
         if let Stage::Flying { lifted } = self.stage {
             self.stage = match session.telemetry.firmware {
                 Firmware::Px4 if now - self.last_sent > timeout(session) - PX4_MARGIN => Stage::Silent,
-                _ if !lifted => Stage::Idle,
+                _ if !lifted || self.rest.is_some_and(|(since, until)| until - since >= STANDING) => Stage::Idle,
                 _ => Stage::HandingBack { since: self.last_sent, sent: 0 },
             };
         }
@@ -186,6 +199,13 @@ impl Authority {
         let waited = now - self.last_sent;
         let setpoint = match self.stage {
             Stage::Idle if waited >= IDLE_REPEAT => self.idle(session, now),
+            // PX4 may keep to body rates for half a second yet, so from a steep tilt it is first brought upright.
+            Stage::HandingBack { since, sent: 0 }
+                if setpoints::needs_righting(session, now)
+                    && now - since < timeout(session) - PX4_MARGIN - RIGHTING_RESERVE =>
+            {
+                (waited >= REPEAT || self.last_sent == since).then_some(Setpoint::Righting)
+            }
             Stage::HandingBack { since, sent } if sent == 0 || waited >= REPEAT => {
                 let levels = sent < LEVEL_SETPOINTS;
                 let (over, counts) = match session.telemetry.firmware {

@@ -1,11 +1,11 @@
 //! The MAVLink link without its port and its clock: it is handed the time, messages, poses and commands, and puts frames
 //! and notices in an [`Outbox`]. Tests therefore fly it in simulated time. Nothing here allocates.
 
-use dmrac_control::Command;
 use dmrac_control::pose::Fix;
 use dmrac_control::signal::{MultirotorInput, Situation};
 use dmrac_control::supervisor::{Cause, Phase, STALE};
 use dmrac_control::vehicle::multirotor::Airframe;
+use dmrac_control::{Command, GRAVITY};
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{Estimate, Firmware, MavHeader};
 
@@ -19,12 +19,15 @@ use crate::feed;
 
 /// Seconds between our heartbeats.
 const HEARTBEAT_PERIOD: f64 = 1.0;
-/// Seconds between runs of the checklist. It also runs when a flight begins or ends.
+/// Seconds between runs of the checklist. It also runs when a flight begins or ends, and when the feed is found wrong.
 const REVIEW_PERIOD: f64 = 0.05;
 /// What is missing is reported once the autopilot has had this many seconds to give it.
 const GRACE: f64 = 2.5;
 /// PX4's heartbeat can show a change of mode up to this many seconds before CURRENT_MODE shows that the pilot made it.
 const MODE_REPORT: f64 = 0.6;
+/// Little thrust is less than this share of the weight, and rest is slower than this, m/s.
+const LITTLE_THRUST: f64 = 0.5;
+const AT_REST: f64 = 0.2;
 /// The rate of states without an airframe to say, Hz.
 const DEFAULT_RATE: f64 = 100.0;
 /// Leaving takes at most this many seconds in the air, and this many on the ground, where the firmwares need one to
@@ -165,7 +168,9 @@ impl Protocol {
             }
         }
         self.authority.observe(session, now);
-        if now - self.reviewed.0 >= REVIEW_PERIOD || self.reviewed.1 != self.authority.is_airborne() {
+        let has_new_mismatch = self.objection.is_none() && self.mocap.mismatch().is_some();
+        if now - self.reviewed.0 >= REVIEW_PERIOD || has_new_mismatch || self.reviewed.1 != self.authority.is_airborne()
+        {
             self.review(now, outbox);
         }
         self.repeat(now, outbox);
@@ -275,6 +280,10 @@ impl Protocol {
             Answer::Nothing => None,
             Answer::Own(setpoint) => setpoint.message(&self.plan, session, now),
             Answer::Command => {
+                if let Some(airframe) = self.plan.airframe.as_ref().filter(|_| state.situation.age < STALE / 2.0) {
+                    let light = *thrust < LITTLE_THRUST * airframe.mass * GRAVITY;
+                    self.authority.note_rest(light && state.velocity.norm() < AT_REST, now);
+                }
                 if phase == Phase::Landing
                     && let Some(message) = self.descent.announcement(state, session, now)
                 {

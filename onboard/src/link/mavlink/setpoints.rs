@@ -19,6 +19,12 @@ use super::{Plan, checklist};
 /// The longest that PX4 keeps to the old kind of setpoint, s. A body rate that levels the vehicle in this time cannot
 /// tilt it the other way.
 const PX4_KIND_DELAY: f64 = 0.5;
+/// From a tilt with less than this cosine, 12°, PX4 is righted this many times faster. Should the link then fail, the
+/// vehicle ends at the same tilt the other way.
+const STEEP: f64 = 0.978;
+const RIGHTING: f64 = 2.0;
+/// Righting raises the throttle by at most this factor.
+const RIGHTING_BOOST: f64 = 1.3;
 /// A landing is announced to ArduCopter this often, in seconds, while it sinks faster than this, m/s.
 const ANNOUNCE_EVERY: f64 = 0.5;
 const SINKING: f64 = 0.15;
@@ -31,9 +37,20 @@ pub(super) enum Setpoint {
     ZeroThrust,
     /// Towards level at the hover throttle, in the kind of the controller's commands.
     Neutral,
+    /// Like `Level`, with a faster body rate and the thrust that holds the height. A `Level` must follow it.
+    Righting,
     /// A level attitude at the hover throttle.
     Level,
     ZeroVelocity,
+}
+
+fn is_fresh(Session { telemetry, .. }: &Session, now: f64) -> bool {
+    telemetry.estimate.is_some_and(|estimate| now - telemetry.clock.local(estimate.t) < STALE)
+}
+
+pub(super) fn needs_righting(session: &Session, now: f64) -> bool {
+    let telemetry = &session.telemetry;
+    telemetry.firmware == Firmware::Px4 && is_fresh(session, now) && (telemetry.attitude * Vector3::z()).z < STEEP
 }
 
 impl Setpoint {
@@ -41,14 +58,18 @@ impl Setpoint {
         let Session { telemetry, parameters, sender, .. } = session;
         let (attitude, by_rate) = (telemetry.attitude, plan.airframe.as_ref()?.command == Mode::BodyRate);
         let level = heading_offset(UnitQuaternion::identity(), attitude);
-        let is_fresh = telemetry.estimate.is_some_and(|estimate| now - telemetry.clock.local(estimate.t) < STALE);
-        let levelling =
-            if is_fresh { (attitude.inverse() * level).scaled_axis() / PX4_KIND_DELAY } else { Vector3::zeros() };
+        let to_level =
+            if is_fresh(session, now) { (attitude.inverse() * level).scaled_axis() } else { Vector3::zeros() };
+        let levelling = to_level / PX4_KIND_DELAY;
         // ArduCopter's angle boost follows the attitude that it aims for, so a level setpoint needs no correction.
         let hover = checklist::throttle(plan, parameters).map(|throttle| throttle.hover);
         let hover = if parameters.takes_throttle() { hover } else { Some(NO_CLIMB) };
         let (throttle, steering) = match self {
             Self::ZeroVelocity => return Some(autopilot::zero_velocity(now, sender.target)),
+            Self::Righting => {
+                let throttle = (hover? * autopilot::angle_boost(*attitude).min(RIGHTING_BOOST)).min(1.0);
+                return Some(autopilot::attitude_or_rate(now, sender.target, throttle, level, levelling * RIGHTING));
+            }
             Self::Level if by_rate && telemetry.firmware == Firmware::Px4 => {
                 return Some(autopilot::attitude_or_rate(now, sender.target, hover?, level, levelling));
             }
