@@ -8,7 +8,7 @@ mod support;
 use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
-use dmrac_control::Input;
+use dmrac_control::{Command, GRAVITY, Input};
 use dmrac_lab::Scenario;
 use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader, Validity, dialect::MavMessage};
 use dmrac_proto::plant;
@@ -57,11 +57,15 @@ fn report(name: &str, pairs: Vec<[f64; 2]>) {
     println!("{name}: {ours:.1} µs at the median, a bare echo {echo:.1} µs, {:.2} times as long", ours / echo);
 }
 
-fn is_setpoint(bytes: &[u8]) -> bool {
-    matches!(
-        autopilot::read(&mut autopilot::MavlinkReader::new(bytes)),
-        Ok(Some((_, MavMessage::SET_ATTITUDE_TARGET(_))))
-    )
+/// The command in a frame, for the Hummingbird's 0.5 kg at a hover throttle of 0.2.
+fn setpoint(bytes: &[u8]) -> Option<Command> {
+    let (_, MavMessage::SET_ATTITUDE_TARGET(data)) =
+        autopilot::read(&mut autopilot::MavlinkReader::new(bytes)).ok()??
+    else {
+        return None;
+    };
+    let thrust = 0.5 * GRAVITY * f64::from(data.thrust) / 0.2;
+    autopilot::read_setpoint(&data)[1].map(|steering| Command::Multirotor { thrust, steering })
 }
 
 fn main() {
@@ -75,9 +79,10 @@ fn main() {
 fn measure(pause: Duration) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("model"), &FLIGHT.2).unwrap();
-    let scenario = Scenario::load("fan", &|document| document.assign("seconds=1000")).unwrap();
+    let scenario =
+        Scenario::load("fan", &|document| document.assign("seconds=1000").and(document.assign("crash_error=100")))
+            .unwrap();
     let mut simulation = scenario.simulations(1).next().unwrap().unwrap();
-    let mut states = Vec::new();
 
     let mirror = Daemon::spawn(std::process::Command::new(std::env::current_exe().unwrap()));
     let echo = socket_to(mirror.address());
@@ -89,7 +94,6 @@ fn measure(pause: Duration) {
         let (microseconds, answer) = trip(&socket, &bytes, pause, |_| true);
         simulation.command(&plant::decode_command(&answer).unwrap().1).unwrap();
         simulation.advance();
-        states.push((t, input));
         [microseconds, trip(&echo, &bytes, pause, |_| true).0]
     };
     report(&format!("the plant protocol, pausing {pause:?}"), (0..TRIPS).map(udp).collect());
@@ -101,8 +105,8 @@ fn measure(pause: Duration) {
     let (socket, start) = (socket_to(daemon.address()), Instant::now());
     let frame = |message: &_| autopilot::frame(MavHeader { system_id: 1, component_id: 1, sequence: 0 }, message);
     // Sends the autopilot's status, and returns its state.
-    let speak = |input: &Input, obeys: bool| {
-        let (Input::Multirotor(state), t) = (input, start.elapsed().as_secs_f64()) else { unreachable!() };
+    let speak = |t: f64, input: &Input, obeys: bool| {
+        let Input::Multirotor(state) = input else { unreachable!() };
         let (position, velocity, q_world_body, body_rate) =
             (state.position, state.velocity, state.q_world_body, state.body_rate);
         let estimate = Estimate { t, position_t: Some(t), position, velocity, q_world_body, body_rate, resets: 0 };
@@ -112,9 +116,11 @@ fn measure(pause: Duration) {
         frame(&estimate.messages(Firmware::Px4)[0])
     };
     // The daemon sends setpoints once its pre-flight check has passed, which takes a second.
+    let mut simulation = scenario.simulations(1).next().unwrap().unwrap();
+    let (_, first) = simulation.measure().unwrap();
     socket.set_nonblocking(true).unwrap();
     while start.elapsed() < Duration::from_millis(1500) {
-        socket.send(speak(&states[0].1, false).raw_bytes()).unwrap();
+        socket.send(speak(start.elapsed().as_secs_f64(), &first, false).raw_bytes()).unwrap();
         for (name, value) in [("COM_OF_LOSS_T", 0.5), ("COM_OBL_RC_ACT", 0.0)] {
             socket.send(frame(&autopilot::parameter_message(Firmware::Px4, name, value, false)).raw_bytes()).unwrap();
         }
@@ -122,9 +128,14 @@ fn measure(pause: Duration) {
         while socket.recv(&mut [0; 512]).is_ok() {}
     }
     socket.set_nonblocking(false).unwrap();
-    let mavlink = |(_, input): &(f64, Input)| {
-        let state = speak(input, true);
-        [trip(&socket, state.raw_bytes(), pause, is_setpoint).0, trip(&echo, state.raw_bytes(), pause, |_| true).0]
+    let began = start.elapsed().as_secs_f64();
+    let mavlink = |_| {
+        let (t, input) = simulation.measure().unwrap();
+        let state = speak(began + t, &input, true);
+        let (microseconds, answer) = trip(&socket, state.raw_bytes(), pause, |bytes| setpoint(bytes).is_some());
+        simulation.command(&setpoint(&answer).unwrap()).unwrap();
+        simulation.advance();
+        [microseconds, trip(&echo, state.raw_bytes(), pause, |_| true).0]
     };
-    report(&format!("MAVLink, pausing {pause:?}"), states[..TRIPS / 10].iter().map(mavlink).collect());
+    report(&format!("MAVLink, pausing {pause:?}"), (0..TRIPS / 10).map(mavlink).collect());
 }

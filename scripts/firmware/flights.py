@@ -121,6 +121,14 @@ def stop(arena: Arena, daemon: Daemon, number: signal.Signals = signal.SIGTERM, 
     arena.wait("the daemon to stop", lambda: daemon.poll() is not None, patience)
 
 
+def alarms(arena: Arena) -> str:
+    return (
+        ", after an oscillation alarm"
+        if "oscillated" in arena.said()
+        else ", after a fallback" * ("fell back" in arena.said())
+    )
+
+
 def fly_a_lap(arena: Arena, daemon: Daemon) -> str:
     """Flies the figure 8, lands, and returns the error of its last 6 s."""
     arena.succeed("order", "mission")
@@ -136,8 +144,9 @@ def fly_a_lap(arena: Arena, daemon: Daemon) -> str:
     lap = [row for row in rows if float(row["t"]) > float(rows[-1]["t"]) - 6]
     squares = [sum((float(row[f"p{axis}"]) - float(row[f"reference_{axis}"])) ** 2 for axis in "xyz") for row in lap]
     error = 100 * math.sqrt(sum(squares) / len(squares))
-    require("fell back" not in arena.said() and error < 10, f"{error:.2f} cm RMS, or the adaptation fell back")
-    return f"{error:.2f} cm RMS on the figure 8, {landing}"
+    found = f"{error:.2f} cm RMS on the figure 8, {landing}{alarms(arena)}"
+    require(error < 10 and not alarms(arena), found)
+    return found
 
 
 @flight()
@@ -183,7 +192,7 @@ def own_estimate(arena: Arena) -> str:
     require(arena.phase() == "mission", "it did not keep to its mission")
     tilt = steepest(arena, start)
     stop(arena, daemon)
-    return f"flies the figure 8 with {tilt:.0f}° of tilt, {has_landed(arena)}"
+    return f"flies the figure 8 with {tilt:.0f}° of tilt, {has_landed(arena)}{alarms(arena)}"
 
 
 @flight(safe=False)
@@ -330,7 +339,7 @@ def disturb(arena: Arena, acceleration: float) -> str:
     else:
         arena.set_parameter("SIH_MASS", 1 + acceleration / 9.81)
     time.sleep(6)
-    found = f"moves {100 * farthest(arena, start):.1f} cm, with {steepest(arena, start):.0f}° of tilt"
+    found = f"moves {100 * farthest(arena, start):.1f} cm, with {steepest(arena, start):.0f}° of tilt{alarms(arena)}"
     require(farthest(arena, start) < 0.6 and steepest(arena, start) < 45 and arena.phase() == "hold", found)
     return found
 
