@@ -46,6 +46,8 @@ pub(super) struct Demand {
     pub rotation: Vector3<f64>,
     /// The body rate that the vehicle should have when the command is felt, less the one that it should have now.
     pub rate_change: Vector3<f64>,
+    /// The yaw rate that it should have, rad/s.
+    pub yaw_rate: f64,
     /// `B'Pe` of the force and of the rotation.
     pub force_error: Vector3<f64>,
     pub rotation_error: Vector3<f64>,
@@ -141,7 +143,8 @@ pub(super) fn demand(
         .cap_magnitude(slew.map_or(max_correction, |slew| max_correction.min((slew * tilt_error).sqrt())));
     let tilt = (planned_body_rate.xy() + correction).cap_magnitude(airframe.max_body_rate);
     let yaw_rate = spin + (gains.yaw * turn.z).clamp(-MAX_YAW_RATE, MAX_YAW_RATE);
-    let off_rate = tilt.push(yaw_rate.clamp(-airframe.max_body_rate, airframe.max_body_rate)) - body.body_rate;
+    let yaw_rate = yaw_rate.clamp(-airframe.max_body_rate, airframe.max_body_rate);
+    let off_rate = tilt.push(yaw_rate) - body.body_rate;
     let planned_rotation = to_body(tilt_acceleration).xy().push(0.0);
 
     let early = lead - offset;
@@ -152,6 +155,7 @@ pub(super) fn demand(
         rotation: planned_rotation - forecast.rotation
             + (off_rate.xy() * gains.body_rate).push(off_rate.z * gains.yaw_rate),
         rate_change: planned_rotation * early,
+        yaw_rate,
         force_error,
         rotation_error: body.body_rate - planned_body_rate - turn * gains.rotation_blend,
     }

@@ -57,8 +57,6 @@ const FIRST_GUESSES: f64 = 0.4;
 const CAUTIOUS_SLOPE: f64 = 0.58;
 /// A tilt rate, in rad/s, that overshoots by under 20° when it is stopped a tenth of a second late.
 const CAUTIOUS_RATE: f64 = 3.0;
-/// How far the commanded yaw rate may be from the reference's, rad/s. It is 1 more than a yaw error ever asks for.
-const MAX_YAW_COMMAND: f64 = 3.0;
 
 struct Multirotor {
     airframe: Airframe,
@@ -70,6 +68,8 @@ struct Multirotor {
     /// Of the steering and of the thrust.
     governors: [Governor; 2],
     slew: SlewLimiter,
+    /// What an autopilot was last asked for, rad/s.
+    yaw_rate: f64,
     nominal: Nominal,
     trajectory: Trajectory,
     pilotage: Pilotage,
@@ -110,6 +110,7 @@ pub(super) fn build(
         look_ahead: (law.anticipates && config.adaptation.look_ahead).then(LookAhead::default),
         governors: airframe.max_roughness.map(Governor::new),
         slew: SlewLimiter::new(tuning.latency),
+        yaw_rate: 0.0,
         nominal: Nominal {
             autopilot,
             mass: airframe.mass,
@@ -240,10 +241,10 @@ impl Multirotor {
         if self.pilotage.derating.adaptation() < 1.0 && !blind && !standing {
             forecast = forecast.damped(&self.observer.trim, self.pilotage.derating.adaptation());
         }
-        if self.slew.speed() < 1.0 && !blind && !standing {
+        if self.slew.ease() < 1.0 && !blind && !standing {
             // Cancelling a fast estimate is feedback too, and needs a fast tilt. Only the height keeps all of it.
             let steady = Twist { force: self.observer.trim.force.xy().push(forecast.force[0].z), ..self.observer.trim };
-            forecast = forecast.damped(&steady, self.slew.speed());
+            forecast = forecast.damped(&steady, self.slew.ease());
         }
         let mut demand = geometric::demand(&outlook, &forecast, &self.gains(), &self.airframe, self.limits());
         demand.thrust += ground.extra_thrust() * GRAVITY;
@@ -265,21 +266,24 @@ impl Multirotor {
         let boost = self.tuning.boost;
         let thrust = (mass * (body.thrust + boost * (demand.thrust - body.thrust))).clamp(0.0, max_thrust);
         let wanted = body.torque.lerp(&(demand.rotation - self.nominal.autopilot.gyroscopic(body.body_rate)), boost);
-        let torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
+        let mut torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
         self.observer.error =
             Twist { force: demand.force_error, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
 
         // An autopilot compares the command with the state that it finds on arrival, half a period on.
         let wait = self.nominal.delay - offset + self.pace.period / 2.0;
         let body_rate = body.body_rate + demand.rate_change * (wait / (lead - offset));
+        if let Some(rate_lag) = self.nominal.autopilot.rate_lag() {
+            // An autopilot's yaw loop is much slower than its others, by a factor that nobody states. So it is simply
+            // given the wanted yaw rate, which needs no model of it and no adaptation.
+            let step = most.z * self.pace.period;
+            self.yaw_rate += (demand.yaw_rate - self.yaw_rate).clamp(-step, step);
+            torque.z = (self.yaw_rate - body_rate.z) / rate_lag;
+            self.observer.error.rotation.z = 0.0;
+        }
         let attitude = body.q_world_body * small_turn(body.body_rate * wait);
         let steering = match self.nominal.autopilot.steer(attitude, body_rate, torque) {
-            Steering::BodyRate(rate) => {
-                // The command builds on the measured rate, so a biased gyro would otherwise spin the vehicle up.
-                let planned = outlook.setpoint.yaw_rate;
-                let yaw_rate = planned + (rate.z - planned).clamp(-MAX_YAW_COMMAND, MAX_YAW_COMMAND);
-                Steering::BodyRate(rate.xy().push(yaw_rate).cap_magnitude(max_body_rate))
-            }
+            Steering::BodyRate(rate) => Steering::BodyRate(rate.cap_magnitude(max_body_rate)),
             Steering::Attitude(attitude) => Steering::Attitude(self.upright(attitude)),
             torque => torque,
         };
@@ -325,6 +329,9 @@ impl Vehicle for Multirotor {
         self.pace.update(now.dt);
         let phase = self.observe(now, &mut state, estimator, seen);
         let setpoint = self.pilotage.setpoint(now, &state, &self.observer.body, &self.trajectory);
+        if !phase.is_flying() {
+            self.yaw_rate = 0.0;
+        }
         let mut command = match phase {
             Phase::Grounded => self.idle(),
             Phase::Standby if self.pilotage.footing == Footing::OnGround => self.idle(),
@@ -335,7 +342,8 @@ impl Vehicle for Multirotor {
             estimator.demote(Cause::NonFinite);
             command = self.neutral(UnitQuaternion::new_normalize(state.q_world_body));
             (self.started, self.observer.body, self.observer.residual, self.observer.error) = Default::default();
-            (self.observer.trim, self.slew) = (Twist::default(), SlewLimiter::new(self.tuning.latency));
+            (self.observer.trim, self.yaw_rate, self.slew) =
+                (Twist::default(), 0.0, SlewLimiter::new(self.tuning.latency));
             self.look_ahead.iter_mut().for_each(|look_ahead| *look_ahead = LookAhead::default());
             self.governors = self.airframe.max_roughness.map(Governor::new);
         }

@@ -15,6 +15,8 @@ use crate::blend;
 const USED: f64 = 0.9;
 /// The share of the limit that the command's RMS change may take, so that noise leaves room for a disturbance.
 const SMOOTH: f64 = 0.5;
+/// The change of the tilt rate that a gust asks for, rad/s.
+const USUAL_CHANGE: f64 = 0.4;
 /// The extra delay is forgotten at this rate, rad/s, which is slower than the oscillation that it prevents.
 const RELEASE: f64 = 1.0;
 /// The gains come down no further than to this share, where the loop is as slow as an autopilot's own. Above the second
@@ -59,7 +61,7 @@ impl SlewLimiter {
     /// Takes the autopilot's limit, and the modelled and measured accelerations of `dt` seconds of free flight.
     pub fn observe(&mut self, reported: Option<Vector3<f64>>, accelerations: Option<[Twist; 2]>, dt: f64) {
         self.reported = reported.filter(|limit| limit.iter().all(|limit| *limit > 0.0));
-        self.backlog = if self.speed() < RELEASED { self.backlog / (1.0 + RELEASE * dt) } else { 0.0 };
+        self.backlog = if self.ease() < RELEASED { self.backlog / (1.0 + RELEASE * dt) } else { 0.0 };
         let Some(accelerations) = accelerations else { return };
         for (filtered, acceleration) in self.accelerations.iter_mut().zip(accelerations) {
             *filtered += (acceleration.rotation - *filtered) * blend(BANDWIDTH, dt);
@@ -93,9 +95,15 @@ impl SlewLimiter {
         self.strain((change.xy().component_div(&most.xy()).amax() - 1.0) * period);
     }
 
-    /// The factor on the bandwidth of the horizontal position.
-    pub fn speed(&self) -> f64 {
+    /// From 1, when the command keeps up, down to the least speed, when it is far behind.
+    pub fn ease(&self) -> f64 {
         self.latency / (self.latency + self.backlog)
+    }
+
+    /// The factor on the bandwidth of the horizontal position. Under a reported limit, even a usual change takes time.
+    pub fn speed(&self) -> f64 {
+        let usual = self.reported.map_or(0.0, |limit| USUAL_CHANGE / limit.xy().min());
+        self.latency / (self.latency + self.backlog.max(usual))
     }
 
     /// The limit on the tilt's angular acceleration, rad/s². One that was only observed lapses with the strain, unless

@@ -3,6 +3,9 @@
 
 use std::f64::consts::PI;
 
+/// Noise seldom passes this many standard deviations. Its variance is followed at this rate, rad/s.
+const NOISE_PEAK: f64 = 3.5;
+const NOISE_BANDWIDTH: f64 = 10.0;
 /// A swing ends when the signal has passed this level on the other side, so that noise ends none.
 const HYSTERESIS: f64 = 0.4;
 /// A swing that lasts longer than this many seconds is a manoeuvre.
@@ -35,6 +38,9 @@ pub(super) struct Found {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Swings {
+    /// The last two samples, and the variance of their noise.
+    recent: [f64; 2],
+    noise: f64,
     filtered: f64,
     positive: bool,
     seconds: f64,
@@ -50,7 +56,13 @@ impl Swings {
     /// `share` is the step of the low-pass filter. Returns an oscillation as soon as the present swing shows one.
 
     pub fn update(&mut self, signal: f64, share: f64, urgency: Urgency, dt: f64) -> Option<Found> {
-        self.filtered += share * (signal - self.filtered);
+        // White noise shows in the second difference, where an oscillation hardly does. A swing must stand
+        // out from that noise too.
+        let [before, last] = self.recent;
+        self.recent = [last, signal];
+        self.noise += (NOISE_BANDWIDTH * dt).min(1.0) * ((signal - 2.0 * last + before).powi(2) / 6.0 - self.noise);
+        let large = 1.0_f64.max(NOISE_PEAK * (self.noise * share / (2.0 - share)).sqrt());
+        self.filtered += share * (signal / large - self.filtered);
         let along = if self.positive { self.filtered } else { -self.filtered };
         (self.seconds, self.peak) = (self.seconds + dt, self.peak.max(along));
         let (size, [older, old]) = (if self.seconds < LONGEST_SWING { self.peak } else { 0.0 }, self.earlier);
@@ -70,8 +82,8 @@ impl Swings {
         let found = (runaway || (count >= SWINGS && size > 1.0))
             .then(|| Found { frequency: PI / self.half_period, dangerous: runaway || self.half_period < FAST_SWING });
         if along < -HYSTERESIS {
-            let Self { filtered, positive, seconds: half_period, .. } = *self;
-            *self = Self { filtered, positive: !positive, earlier: [old, size], half_period, count, ..Self::default() };
+            (self.positive, self.earlier, self.count) = (!self.positive, [old, size], count);
+            (self.half_period, self.seconds, self.peak) = (self.seconds, 0.0, 0.0);
         }
         found
     }
