@@ -174,7 +174,7 @@ class Arena:
             self.capture(self.simulator.truth(message))
 
     def capture(self, truth: Truth) -> None:
-        """Sends the pose as a Vicon frame. The reported position is too coarse, so it only corrects the velocity's sum."""
+        """Sends the pose as a Vicon frame. The reported position is coarse, so it only corrects the velocity's sum."""
         if not self.milliseconds or (self.last and self.milliseconds <= self.last[0]):
             return
         first = self.first = self.first or truth
