@@ -155,7 +155,7 @@ impl Pilotage {
         facts.footing = self.footing;
         let phase = self.supervisor.step(&facts);
         if phase != before {
-            self.ground.begin(phase == Phase::TakeOff, body.position.z);
+            self.ground.begin(phase == Phase::TakeOff, body.position);
         }
         if matches!(phase, Phase::Standby | Phase::Grounded) {
             self.response = ResponseMonitor::default();
@@ -200,7 +200,7 @@ impl Pilotage {
 
     fn move_frame(&mut self, position: Vector3<f64>, yaw: f64) {
         self.course.move_frame(position, yaw);
-        self.ground.move_frame(position.z);
+        self.ground.move_frame(position);
     }
 
     fn check_attitude(&mut self, evidence: &Evidence, body: &Body, dt: f64, facts: &mut Facts) {
@@ -254,12 +254,15 @@ impl Pilotage {
             facts.objection = facts.objection.or(Some(Cause::WrongResponse));
         }
         // A vehicle that seems to sink into the ground is in fact leaving it, and is still low enough to drop.
-        let sunk = self.supervisor.phase == Phase::TakeOff && body.position.z < self.ground.take_off_z();
+        let sunk = self.supervisor.phase == Phase::TakeOff && body.position.z < self.ground.take_off_point().z;
         if sunk && self.response.falls_under_thrust() {
             facts.stop = Some(Cause::WrongResponse);
         }
         if self.ground.awaits_lift_off() {
             return;
+        }
+        if self.ground.has_just_lifted_off() {
+            self.oscillation.excuse_thrust();
         }
         let wanted = self.course.flown().advanced(dt);
         self.oscillation.observe_air(measured.force - modelled.force, dt);

@@ -20,7 +20,7 @@ use crate::GRAVITY;
 use crate::clock::Instant;
 use crate::outliers::FIRST_STATES;
 use crate::signal::Reference;
-use crate::supervisor::{Fence, Phase, Settings, Supervisor};
+use crate::supervisor::{Cause, Fence, Phase, Settings, Supervisor};
 use crate::trajectory::{EASE, Trajectory, mix, still};
 
 /// A vehicle that has lost its state sinks at this speed by its model, m/s. It also keeps this much acceleration,
@@ -33,8 +33,8 @@ const STOPPING: f64 = 0.5;
 const SKIPPED_RISE: f64 = 0.22;
 /// While a landing vehicle may be on the ground, its reference waits this many metres below it.
 const PRESSING: f64 = 0.05;
-/// A plant's first reference, or a correction of it in the next states, and any target after a gap in the states, is flown exactly and not joined smoothly
-/// if it is within this many metres, and asks for less than gravity's acceleration.
+/// A plant's first reference, or a correction of it in the next states, and any target after a gap in the states, is flown
+/// exactly and not joined smoothly if it is within this many metres, and asks for less than gravity's acceleration.
 const NEARBY: f64 = 0.3;
 /// Its velocity must be within this many m/s too. A first reference gets more, since many begin in motion.
 const NEARBY_SPEED: [f64; 2] = [3.0, 0.5];
@@ -203,8 +203,12 @@ impl Course {
     }
 
     fn begin(&mut self, demands: &Demands, supplied: bool, start: &Setpoint) -> Leg {
-        let Supervisor { phase, settings, .. } = demands.supervisor;
-        let from = start.motion[0] - self.moved;
+        let Supervisor { phase, cause, settings, .. } = demands.supervisor;
+        // The reference may still be closing its gap to the end of a take-off.
+        let from = match self.leg {
+            Leg::Rise { from, height, .. } if *cause == Cause::Arrived => from + Vector3::z() * height,
+            _ => start.motion[0] - self.moved,
+        };
         let stopping_at = |velocity: Vector3<f64>| from + (start.motion[1] - velocity) * STOPPING;
         match phase {
             Phase::Mission if supplied => Leg::Supplied(Supplied::new(self.flown().yaw)),
@@ -213,12 +217,13 @@ impl Course {
                 let height = settings.take_off_height;
                 let seconds = (height / JOINING_SPEED).max(0.75 * EASE);
                 self.since -= SKIPPED_RISE * seconds;
-                Leg::Rise { from: from.xy().push(demands.ground.take_off_z() - self.moved.z), height, seconds }
+                Leg::Rise { from: demands.ground.take_off_point() - self.moved, height, seconds }
             }
             Phase::Landing => {
                 let velocity = Vector3::z() * -settings.landing_speed;
                 Leg::Line { from: stopping_at(velocity), velocity }
             }
+            _ if *cause == Cause::Arrived => Leg::Line { from, velocity: Vector3::zeros() },
             _ => Leg::Line { from: stopping_at(Vector3::zeros()), velocity: Vector3::zeros() },
         }
     }

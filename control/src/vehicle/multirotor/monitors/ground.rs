@@ -4,6 +4,8 @@
 //! thrust until the vehicle moves. A landing that has stopped sinking lowers the thrust to zero, and is a touchdown
 //! only if the vehicle then stays where it is. In the air it sinks instead, and gets its thrust back at once.
 
+use nalgebra::Vector3;
+
 use super::Timer;
 use super::motion::Motion;
 use crate::blend;
@@ -30,6 +32,8 @@ const LIFT_OFF: (f64, f64) = (0.02, 0.08);
 /// fades much faster on a vehicle that climbs at over this speed, in m/s, and so never needed it.
 const FADE_RATE: f64 = 4.0;
 const RISING: f64 = 0.25;
+/// For this many seconds after lift-off, the thrust swings as the extra thrust and the ground effect end.
+const LIFT_OFF_TRANSIENT: f64 = 0.7;
 /// A landing vehicle may be on the ground when it is this many metres above its reference, and sinks at less than this
 /// share of the landing speed.
 const HELD_ABOVE: f64 = 0.03;
@@ -63,7 +67,8 @@ pub(crate) struct GroundMonitor {
     landing_speed: f64,
     ramp_seconds: f64,
     stage: Stage,
-    take_off_z: f64,
+    take_off_point: Vector3<f64>,
+    since_lift_off: f64,
     /// The share of its weight in thrust that the take-off adds.
     extra_thrust: f64,
     lingering: Timer,
@@ -78,7 +83,8 @@ impl GroundMonitor {
             landing_speed: settings.landing_speed,
             ramp_seconds: SHORTEST_RAMP.max(RAMP_LATENCIES * latency),
             stage: Stage::Free,
-            take_off_z: 0.0,
+            take_off_point: Vector3::zeros(),
+            since_lift_off: f64::INFINITY,
             extra_thrust: 0.0,
             lingering: Timer::default(),
             alerts: Alerts::default(),
@@ -116,35 +122,37 @@ impl GroundMonitor {
         self.alerts.raise_if(self.ground.take().is_some(), Alert::WrongGround);
     }
 
-    /// The frame of the measured position has moved up by this much.
-    pub fn move_frame(&mut self, rise: f64) {
-        self.take_off_z += rise;
+    /// The frame of the measured position has moved by this much.
+    pub fn move_frame(&mut self, shift: Vector3<f64>) {
+        self.take_off_point += shift;
     }
 
-    /// A new phase begins at this `z`. The extra thrust of a take-off that has not left the ground ends with it.
-    pub fn begin(&mut self, taking_off: bool, z: f64) {
+    /// A new phase begins at `position`. The extra thrust of a take-off that has not left the ground ends with it.
+    pub fn begin(&mut self, taking_off: bool, position: Vector3<f64>) {
         if self.awaits_lift_off() {
             self.extra_thrust = 0.0;
         }
-        (self.stage, self.take_off_z) =
-            if taking_off { (Stage::Lifting(0.0), z) } else { (Stage::Free, self.take_off_z) };
+        (self.stage, self.take_off_point) =
+            if taking_off { (Stage::Lifting(0.0), position) } else { (Stage::Free, self.take_off_point) };
     }
 
     /// Where the vehicle stood when the last take-off began.
-    pub fn take_off_z(&self) -> f64 {
-        self.take_off_z
+    pub fn take_off_point(&self) -> Vector3<f64> {
+        self.take_off_point
     }
 
     /// Follows a take-off, and the fading of its extra thrust in any phase. Returns whether to give it up.
     pub fn follow_take_off(&mut self, z: f64, motion: &Motion, dt: f64) -> bool {
         let Stage::Lifting(seconds) = &mut self.stage else {
+            self.since_lift_off += dt;
             self.extra_thrust /= 1.0 + FADE_RATE * dt * (motion.velocity.z / RISING).max(1.0).powi(2);
             return false;
         };
         *seconds += dt;
+        self.since_lift_off = 0.0;
         self.extra_thrust = (MAX_THRUST_FACTOR - 1.0) * blend(1.0 / THRUST_RISE, *seconds);
         let given_up = *seconds > LIFT_OFF_PATIENCE;
-        if (z - self.take_off_z).abs() > LIFT_OFF.0 && motion.velocity.z.abs() > LIFT_OFF.1 {
+        if (z - self.take_off_point.z).abs() > LIFT_OFF.0 && motion.velocity.z.abs() > LIFT_OFF.1 {
             self.stage = Stage::Free;
         }
         given_up
@@ -175,6 +183,11 @@ impl GroundMonitor {
 
     pub fn awaits_lift_off(&self) -> bool {
         matches!(self.stage, Stage::Lifting(..))
+    }
+
+    /// Whether the thrust is still settling from the lift-off.
+    pub fn has_just_lifted_off(&self) -> bool {
+        self.since_lift_off < LIFT_OFF_TRANSIENT
     }
 
     pub fn is_settling(&self) -> bool {

@@ -129,6 +129,11 @@ impl OscillationMonitor {
         self.roughness = (*twice - *steady).xy().norm().max(self.roughness * (1.0 - slow_share));
     }
 
+    /// The swings of the thrust so far had another cause.
+    pub fn excuse_thrust(&mut self) {
+        self.swings[4].forget();
+    }
+
     /// Whether any signal is in a run of large swings.
     pub fn is_swinging(&self) -> bool {
         self.swings.iter().any(Swings::is_swinging)

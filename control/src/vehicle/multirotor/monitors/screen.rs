@@ -18,10 +18,12 @@ const ATTITUDE_FLOOR: (f64, f64) = (0.06, 100.0);
 const BODY_RATE_FLOOR: (f64, f64) = (0.3, 100.0);
 /// In volts. A battery sags by less than this from one state to the next.
 const BATTERY_FLOOR: f64 = 1.0;
-/// A velocity, in m/s, and a body rate, in rad/s, may be this far from the derived one. An autopilot's estimator moves
-/// its position and attitude by nearly as much when it corrects them.
+/// A velocity, in m/s, and a body rate, in rad/s, may be this far from the derived one.
 const VELOCITY_TOLERANCE: f64 = 0.4;
 const BODY_RATE_TOLERANCE: f64 = 0.35;
+/// The velocity that an autopilot estimates from satellites can be 0.5 m/s off the change of its own position. MAVLink
+/// fixes its frame and unit, so a wider tolerance hides no mistake.
+const AUTOPILOT_VELOCITY_TOLERANCE: f64 = 1.5;
 /// A body rate of over this many rad/s, plus as many times the derived one, is more than the derived one's lag explains.
 const ABSURD: f64 = 4.0;
 /// Above this speed, in m/s, two true states are never the same.
@@ -80,7 +82,8 @@ impl Screen {
             && self.gates[..4].iter().any(|gate| gate.last == Sample::Unchecked);
         self.states = self.states.saturating_add(1);
 
-        self.cross_check(&last, flying, dt);
+        let tolerance = state.situation.obeyed.map_or(VELOCITY_TOLERANCE, |_| AUTOPILOT_VELOCITY_TOLERANCE);
+        self.cross_check(&last, tolerance, flying, dt);
         if findings.false_start {
             self.gates.iter_mut().for_each(Gate::distrust_prediction);
         }
@@ -137,13 +140,13 @@ impl Screen {
         self.battery = volts.or(self.battery);
     }
 
-    fn cross_check(&mut self, last: &Body, flying: bool, dt: f64) {
+    fn cross_check(&mut self, last: &Body, velocity_tolerance: f64, flying: bool, dt: f64) {
         let now = &self.gated;
         if self.gates[0].is_continuous() {
             let measured = (last.velocity + now.velocity) / 2.0;
             let derived = (now.position - last.position) / dt;
             let rates = Rates { measured, reframed: now.q_world_body * measured, derived };
-            self.translation.update(&rates, VELOCITY_TOLERANCE, flying, dt);
+            self.translation.update(&rates, velocity_tolerance, flying, dt);
         }
         if self.gates[2].is_continuous() {
             let measured = (last.body_rate + now.body_rate) / 2.0;

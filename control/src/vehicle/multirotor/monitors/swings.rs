@@ -54,7 +54,6 @@ pub(super) struct Swings {
 
 impl Swings {
     /// `share` is the step of the low-pass filter. Returns an oscillation as soon as the present swing shows one.
-
     pub fn update(&mut self, signal: f64, share: f64, urgency: Urgency, dt: f64) -> Option<Found> {
         // White noise shows in the second difference, where an oscillation hardly does. A swing must stand
         // out from that noise too.
