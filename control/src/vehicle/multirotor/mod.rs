@@ -241,6 +241,7 @@ impl Multirotor {
         if self.pilotage.derating.adaptation() < 1.0 && !blind && !standing {
             forecast = forecast.damped(&self.observer.trim, self.pilotage.derating.adaptation());
         }
+        self.slew.allow_for((body.velocity - setpoint.later(1, offset)).xy().norm());
         if self.slew.ease() < 1.0 && !blind && !standing {
             // Cancelling a fast estimate is feedback too, and needs a fast tilt. Only the height keeps all of it.
             let steady = Twist { force: self.observer.trim.force.xy().push(forecast.force[0].z), ..self.observer.trim };

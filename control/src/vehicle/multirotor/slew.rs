@@ -9,7 +9,7 @@ use nalgebra::Vector3;
 
 use super::body::Twist;
 use super::monitors::Timer;
-use crate::blend;
+use crate::{GRAVITY, blend};
 
 /// The share of a reported limit that is used. The rest allows for commands that arrive unevenly.
 const USED: f64 = 0.9;
@@ -17,6 +17,9 @@ const USED: f64 = 0.9;
 const SMOOTH: f64 = 0.5;
 /// The change of the tilt rate that a gust asks for, rad/s.
 const USUAL_CHANGE: f64 = 0.4;
+/// Under a slew limit `L`, a velocity error `v` takes a time of the order of `∛(v / gL)` to remove. The loop is tuned as
+/// for a latency of this many times that, which is about twice the latency at which it would oscillate.
+const LATENCY_PER_TIME_SCALE: f64 = 1.2;
 /// The extra delay is forgotten at this rate, rad/s, which is slower than the oscillation that it prevents.
 const RELEASE: f64 = 1.0;
 /// The gains come down no further than to this share, where the loop is as slow as an autopilot's own. Above the second
@@ -87,6 +90,21 @@ impl SlewLimiter {
         self.backlog = self.backlog.max(seconds.min(self.latency * (1.0 / LEAST_SPEED - 1.0)));
     }
 
+    /// Slows the loop to what the reported limit allows at this horizontal velocity error, in m/s.
+    pub fn allow_for(&mut self, velocity_error: f64) {
+        let Some(limit) = self.reported else { return };
+        let time_scale = (velocity_error / (GRAVITY * limit.xy().min())).cbrt();
+        let extra = LATENCY_PER_TIME_SCALE * time_scale - self.latency;
+        if extra > self.usual_backlog() {
+            self.strain(extra);
+        }
+    }
+
+    /// Under a reported limit, even a usual change takes this many seconds.
+    fn usual_backlog(&self) -> f64 {
+        self.reported.map_or(0.0, |limit| USUAL_CHANGE / limit.xy().min())
+    }
+
     /// Cuts `rate`, which follows `last` by `period` seconds, to the reported limit.
     pub fn apply(&mut self, rate: &mut Vector3<f64>, last: Vector3<f64>, period: f64) {
         let Some(limit) = self.reported else { return };
@@ -100,10 +118,9 @@ impl SlewLimiter {
         self.latency / (self.latency + self.backlog)
     }
 
-    /// The factor on the bandwidth of the horizontal position. Under a reported limit, even a usual change takes time.
+    /// The factor on the bandwidth of the horizontal position.
     pub fn speed(&self) -> f64 {
-        let usual = self.reported.map_or(0.0, |limit| USUAL_CHANGE / limit.xy().min());
-        self.latency / (self.latency + self.backlog.max(usual))
+        self.latency / (self.latency + self.backlog.max(self.usual_backlog()))
     }
 
     /// The limit on the tilt's angular acceleration, rad/s². One that was only observed lapses with the strain, unless
