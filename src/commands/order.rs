@@ -15,7 +15,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Order {
-    /// Show the phase, the law and the model
+    /// Show the phase, the law, the model and any alerts
     Status,
     /// Rise, and hold
     #[command(alias = "takeoff")]
@@ -52,5 +52,6 @@ pub fn run(Arguments { order, name }: Arguments, output: Output) -> Result<()> {
     output.text(format!(
         "{}: {:?} ({:?}), {} with {model}, adaptation {:?}",
         report.name, status.phase, status.phase_cause, report.law, status.rung
-    ))
+    ))?;
+    status.alerts.iter().try_for_each(|alert| output.text(format!("  {}", alert.message())))
 }

@@ -44,22 +44,24 @@ fn bad_states_are_counted_and_get_no_answer() {
         exchange(&socket, 1.0),
         json!({"t": 1.0, "thrust": 4.905, "body_rate": [0.0, 0.0, 0.0], "phase": "mission", "fallback": "full"})
     );
+    // Until a second state confirms it, the first stamp may be the wrong one.
+    exchange(&socket, 1.01);
     let huge = state(5.0).replace("[0,0,2]", "[0,0,1e300]");
     for bad in [
         String::new(),
         "{".into(),
         state(5.0).replace("[0,0,2]", "[0,0,NaN]"),
         huge,
-        state(1.0),
+        state(1.01),
         state(0.5),
         "[".repeat(60_000),
     ] {
         socket.send(bad.as_bytes()).unwrap();
     }
-    assert_eq!(exchange(&socket, 1.01)["t"], 1.01);
+    assert_eq!(exchange(&socket, 1.02)["t"], 1.02);
     let summary = daemon.stop();
     assert_eq!(summary["dropped"], json!({"malformed": 4, "non_finite": 1, "repeated": 1, "out_of_order": 1}));
-    assert_eq!(summary["ticks"], 2);
+    assert_eq!(summary["ticks"], 3);
 }
 
 #[test]
