@@ -11,7 +11,7 @@ use crate::signal::{MAX_OUTPUTS, Observation, Outputs};
 /// Of the filter on the errors, rad/s. Faster errors hardly move a vehicle.
 const ERROR_BANDWIDTH: f64 = 10.0;
 /// How fast old evidence is forgotten, rad/s, so that a model which starts badly can still pass.
-const EVIDENCE_BANDWIDTH: f64 = 1.0;
+const EVIDENCE_BANDWIDTH: f64 = 2.0;
 /// The least seconds of free flight to judge by: a few time constants of the filter on the errors.
 const SHORTEST: f64 = 0.25;
 /// The model's squared error must be below this share of the other's, so that it does not pass by chance.

@@ -40,7 +40,8 @@ fn a_newcomer_to_a_fleet_has_half_the_error_of_one_that_starts_alone() {
     let error = |others: usize| {
         let mut fleet = fleet(others, 60.0);
         fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 61.0, ..newcomer(&[]).vehicles.remove(0) });
-        geometric_mean(SEEDS.map(|seed| fly(&fleet, seed, false).unwrap()[others].outcome.score.rms_error))
+        // One flight's error varies by a tenth from seed to seed, which is more than the margin.
+        geometric_mean((0..10).map(|seed| fly(&fleet, seed, false).unwrap()[others].outcome.score.rms_error))
     };
     let (joined, alone) = (error(8), error(0));
     println!("joined {:.2} cm, alone {:.2} cm", 100.0 * joined, 100.0 * alone);
