@@ -165,7 +165,11 @@ fn listen_to_link(link: VehicleLink) -> Result<Listener> {
             socket.set_read_timeout(Some(Duration::from_millis(20)))?;
             let mut datagram = vec![0; plant::MAX_DATAGRAM];
             Box::new(move |findings| {
-                match socket.recv(&mut datagram).map(|len| plant::decode_multirotor_state(&datagram[..len])) {
+                let state = socket.recv(&mut datagram).map(|len| {
+                    plant::blank_non_finite(&mut datagram[..len]);
+                    plant::decode_multirotor_state(&datagram[..len])
+                });
+                match state {
                     Ok(Ok((t, Input::Multirotor(state)))) => pose(state.position, state.q_world_body)
                         .into_iter()
                         .for_each(|pose| findings.add(pose, Some(t))),

@@ -23,7 +23,8 @@ from typing import Any
 from pymavlink.dialects.v20 import ardupilotmega as mav
 from simulators import PILOT_PORT, Parameters, Simulator, Truth, Vector
 
-HOST, DMRAC_PORT, VICON_PORT = "127.0.0.1", 14600, 51001
+# Vicon's usual port is among those that the kernel hands out to other sockets, so the stream has a lower one.
+HOST, DMRAC_PORT, VICON_PORT = "127.0.0.1", 14600, 14601
 LINK, FEED = f"mavlink://{HOST}:{DMRAC_PORT}", f"vicon://{HOST}:{VICON_PORT}/quad"
 # Seconds without a true state, while armed, after which the computer has stalled. dmrac hands back after 0.1 s.
 STALL = 0.07
