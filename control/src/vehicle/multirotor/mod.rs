@@ -57,6 +57,9 @@ const FIRST_GUESSES: f64 = 0.4;
 const CAUTIOUS_SLOPE: f64 = 0.58;
 /// A tilt rate, in rad/s, that overshoots by under 20° when it is stopped a tenth of a second late.
 const CAUTIOUS_RATE: f64 = 3.0;
+/// A sudden upward force of this many m/s² on a landing vehicle may be the ground's. It then gets the tangent of 3°.
+const CARRIED: f64 = 2.0;
+const CARRIED_SLOPE: f64 = 0.05;
 
 struct Multirotor {
     airframe: Airframe,
@@ -205,13 +208,21 @@ impl Multirotor {
         gains
     }
 
-    /// After an oscillation, the tilt is only a little more than the steady residual needs, and changes slowly.
+    /// After an oscillation, and on meeting the ground, the tilt is only a little more than the steady residual needs.
     fn limits(&self) -> Limits {
         let slew = self.slew.limit(self.pilotage.derating.adaptation() < 1.0);
+        let steady_slope = self.observer.trim.force.xy().norm() / GRAVITY;
         let mut limits = Limits { max_slope: self.max_slope, max_correction: f64::MAX, slew };
         if self.pilotage.derating.adaptation() == 0.0 {
-            limits.max_slope = self.max_slope.min(self.observer.trim.force.xy().norm() / GRAVITY + CAUTIOUS_SLOPE);
+            limits.max_slope = self.max_slope.min(steady_slope + CAUTIOUS_SLOPE);
             limits.max_correction = CAUTIOUS_RATE;
+        }
+        // The ground's friction looks like a gust, and tilting against it would tip the vehicle over.
+        let carried = self.observer.residual.force.z - self.observer.trim.force.z > CARRIED;
+        if self.pilotage.ground.is_settling() {
+            limits.max_slope = 0.0;
+        } else if carried && self.pilotage.supervisor.phase == Phase::Landing {
+            limits.max_slope = limits.max_slope.min(steady_slope + CARRIED_SLOPE);
         }
         limits
     }

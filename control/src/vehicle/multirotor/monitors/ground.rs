@@ -42,6 +42,9 @@ const HELD_SPEED: f64 = 1.0 / 3.0;
 /// at this rate, in rad/s, since a barometer drifts.
 const HELD_WITHIN: f64 = 0.06;
 const DRIFT_BANDWIDTH: f64 = 2.0;
+/// Both bounds are this many times wider at zero thrust. A vehicle in the air would pass them within a tenth of a second,
+/// and an autopilot's estimate drifts by 0.25 m/s after an impact.
+const IDLE_WIDENING: f64 = 4.0;
 /// The thrust falls to zero in this many loop latencies, but no less than this many seconds, so that a vehicle in the
 /// air is seen to sink long before it has lost its thrust. It must then rest for half as long again.
 const RAMP_LATENCIES: f64 = 6.0;
@@ -160,9 +163,10 @@ impl GroundMonitor {
 
     /// Follows a landing whose reference is at `wanted_z`. Returns whether the vehicle has touched down.
     pub fn follow_landing(&mut self, z: f64, wanted_z: f64, landed: Option<bool>, motion: &Motion, dt: f64) -> bool {
-        let still = motion.velocity.z.abs() < HELD_SPEED * self.landing_speed;
+        let widening = 1.0 + (IDLE_WIDENING - 1.0) * self.share_of_idle().powi(3);
+        let still = motion.velocity.z.abs() < widening * HELD_SPEED * self.landing_speed;
         let (seconds, stopped_at) = match self.stage {
-            Stage::Settling(seconds, at) if still && (z - at).abs() < HELD_WITHIN => {
+            Stage::Settling(seconds, at) if still && (z - at).abs() < widening * HELD_WITHIN => {
                 (seconds + dt, at + blend(DRIFT_BANDWIDTH, dt) * (z - at))
             }
             Stage::Free if still && z - wanted_z > HELD_ABOVE => (0.0, z),
