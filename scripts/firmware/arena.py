@@ -26,8 +26,9 @@ from simulators import PILOT_PORT, Parameters, Simulator, Truth, Vector
 # Vicon's usual port is among those that the kernel hands out to other sockets, so the stream has a lower one.
 HOST, DMRAC_PORT, VICON_PORT = "127.0.0.1", 14600, 14601
 LINK, FEED = f"mavlink://{HOST}:{DMRAC_PORT}", f"vicon://{HOST}:{VICON_PORT}/quad"
-# Seconds without a true state, while armed, after which the computer has stalled. dmrac hands back after 0.1 s.
-STALL = 0.07
+# The computer has stalled if the simulator falls this many seconds behind while armed, beyond the share by which dmrac
+# lets a clock run slow. dmrac hands back at 0.1 s.
+STALL, DRIFT = 0.06, 0.02
 # The noise of the motion capture, in metres and radians.
 NOISE = 0.0001
 # The time constant, in seconds, with which an error within the position's rounding is corrected.
@@ -101,7 +102,7 @@ class Arena:
         self.position = [0.0, 0.0, 0.0]
         self.first: Truth | None = None
         self.last: tuple[int, Truth] | None = None
-        self.stalled, self.daemons, self.closing = False, 0, False
+        self.behind, self.stalled, self.daemons, self.closing = 0.0, False, 0, False
         self.texts = stack.enter_context((folder / "autopilot.txt").open("w", buffering=1))
         self.table = stack.enter_context((folder / "truth.csv").open("w"))
         print("t,x,y,z,vx,vy,vz,tilt,mode", file=self.table)
@@ -198,7 +199,9 @@ class Arena:
             ]
             self.vicon.write(struct.pack("<IBBH24s6d", self.milliseconds, 1, 0, 72, b"quad", *numbers))
         now, tilt = time.monotonic(), math.degrees(math.acos(max(-1.0, min(1.0, up[2]))))
-        self.stalled |= self.armed and bool(self.track) and now - self.track[-1].t > STALL
+        waited = now - self.track[-1].t if self.track else 0.0
+        self.behind = max(0.0, self.behind + (1 - DRIFT) * waited - dt) * self.armed
+        self.stalled |= self.behind > STALL
         numbers = [self.milliseconds / 1000, *position, vx, -vy, -vz, tilt]
         print(*(f"{number:.3f}" for number in numbers), self.mode_name, sep=",", file=self.table)
         self.track.append(Sample(now, position, (vx, -vy, -vz), tilt, self.mode == self.simulator.ours))
