@@ -178,3 +178,26 @@ fn a_model_acts_only_once_it_has_predicted_this_flight_better_than_none() {
         Rung::FeatureFree
     );
 }
+
+#[test]
+fn an_estimate_that_drifts_after_the_impact_neither_tilts_the_vehicle_nor_delays_the_touchdown() {
+    let mut rig = Rig::new("hummingbird", &["trajectory.hover={}", "start=[0,0,1]", "wind.velocity=[0,0,0]"]);
+    let (mut since_impact, mut largest_rate) = (0.0, 0.0_f64);
+    for tick in 0..900 {
+        rig.tick_with(|_, state| {
+            since_impact += if since_impact > 0.0 || state.position.z < 0.002 { 0.01 } else { 0.0 };
+            let drift = Vector3::new(0.3, 0.0, 0.0) * f64::min(10.0 * since_impact, 1.0)
+                + Vector3::z() * f64::min(0.25 * since_impact, 0.25);
+            state.velocity += drift;
+            state.situation.obeyed = Some(true);
+            state.situation.landed = Some(since_impact > 1.5);
+            true
+        });
+        assert!(tick != 200 || rig.intercom.order(Order::Land));
+        if since_impact > 0.0 {
+            largest_rate = largest_rate.max(rig.commands.last().unwrap().values()[2].abs());
+        }
+        assert!(since_impact < 1.7 || rig.status().phase == Phase::Grounded, "{:?}", rig.status());
+    }
+    assert!(since_impact > 2.0 && largest_rate < 2.0, "{largest_rate} rad/s");
+}

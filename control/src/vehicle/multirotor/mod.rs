@@ -279,8 +279,11 @@ impl Multirotor {
         let thrust = (mass * (body.thrust + boost * (demand.thrust - body.thrust))).clamp(0.0, max_thrust);
         let wanted = body.torque.lerp(&(demand.rotation - self.nominal.autopilot.gyroscopic(body.body_rate)), boost);
         let mut torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
-        self.observer.error =
-            Twist { force: demand.force_error, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
+        // A law that learns from this error is an integrator in the loop, which must slow down with the other gains.
+        let [across, along] = self.pilotage.derating.speeds();
+        let across = across.min(self.slew.speed());
+        let force = demand.force_error.component_mul(&Vector3::new(across, across, along).map(|speed| speed.powi(3)));
+        self.observer.error = Twist { force, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
 
         // An autopilot compares the command with the state that it finds on arrival, half a period on.
         let wait = self.nominal.delay - offset + self.pace.period / 2.0;

@@ -171,7 +171,8 @@ impl Pilotage {
             estimator.suspend(Cause::Oscillation);
         }
         self.add_lasting_alerts(&body);
-        let in_free_flight = in_free_flight && phase.is_flying() && situation.age <= FRESH;
+        let fresh = situation.age <= FRESH && !evidence.findings.bridged;
+        let in_free_flight = in_free_flight && phase.is_flying() && fresh;
         Verdict {
             phase,
             stale: facts.stale,

@@ -26,6 +26,8 @@ const BODY_RATE_TOLERANCE: f64 = 0.35;
 const AUTOPILOT_VELOCITY_TOLERANCE: f64 = 1.5;
 /// A body rate of over this many rad/s, plus as many times the derived one, is more than the derived one's lag explains.
 const ABSURD: f64 = 4.0;
+/// A link's extrapolation of a pose knows nothing of the commands since. After this many seconds the model's is better.
+const LONGEST_EXTRAPOLATION: f64 = 0.025;
 /// Above this speed, in m/s, two true states are never the same.
 const MOVING: f64 = 1e-3;
 
@@ -38,6 +40,8 @@ pub(crate) struct Findings {
     pub false_start: bool,
     /// The parts of the state contradict each other.
     pub inconsistent: bool,
+    /// No new pose has come for a while, so the model's prediction was used in its place.
+    pub bridged: bool,
     pub alerts: Alerts,
 }
 
@@ -54,6 +58,7 @@ pub(crate) struct Screen {
     rotation: CrossCheck,
     /// Of the last state. A link extrapolates an old one, so the next may be further from its prediction.
     age: f64,
+    ageing: Timer,
     repeating: Timer,
     states: u8,
 }
@@ -74,7 +79,8 @@ impl Screen {
         let dt = if state.situation.age > STALE { 0.0 } else { dt };
         let last = self.gated;
         self.gate(raw, predicted, dt, &mut findings);
-        self.age = state.situation.age;
+        let last_age = std::mem::replace(&mut self.age, state.situation.age);
+        findings.bridged = self.ageing.run(flying && self.age > last_age + dt / 2.0, dt) > LONGEST_EXTRAPOLATION;
         self.gate_battery(&mut state.battery, dt);
         findings.alerts.raise_if(self.gates.iter().any(Gate::has_recovered), Alert::Outlier);
         findings.false_start = (1..=FIRST_STATES).contains(&self.states)
@@ -88,8 +94,9 @@ impl Screen {
             self.gates.iter_mut().for_each(Gate::distrust_prediction);
         }
         self.substitute(dt, &mut findings);
-        (state.position, state.velocity) = (self.used.position, self.used.velocity);
-        (state.q_world_body, state.body_rate) = (self.used.q_world_body.into_inner(), self.used.body_rate);
+        let pose = if findings.bridged { predicted } else { &self.used };
+        (state.position, state.velocity) = (pose.position, pose.velocity);
+        (state.q_world_body, state.body_rate) = (pose.q_world_body.into_inner(), self.used.body_rate);
         findings
     }
 
