@@ -66,7 +66,8 @@ fn a_vehicle_on_its_back_or_stuck_on_its_side_stops_and_only_an_order_starts_it(
 fn a_take_off_needs_a_vehicle_that_is_upright_at_rest_and_inside_the_fence_and_is_not_put_off() {
     let outside = "controller.supervisor.fence={min=[1,-2,0.2], max=[3,2,2]}";
     let turning = |state: &mut MultirotorInput| state.body_rate.z = 0.52;
-    let cases: [(&[&str], &dyn Fn(&mut MultirotorInput), _); 3] = [
+    type Spoiler<'a> = &'a dyn Fn(&mut MultirotorInput);
+    let cases: [(&[&str], Spoiler, _); 3] = [
         (&[], &held_at(0.5), Alert::NotUpright),
         (&[], &turning, Alert::NotAtRest),
         (&[outside], &calm, Alert::OutsideFence),
@@ -182,7 +183,7 @@ fn a_model_acts_only_once_it_has_predicted_this_flight_better_than_none() {
 #[test]
 fn an_estimate_that_drifts_after_the_impact_neither_tilts_the_vehicle_nor_delays_the_touchdown() {
     let mut rig = Rig::new("hummingbird", &["trajectory.hover={}", "start=[0,0,1]", "wind.velocity=[0,0,0]"]);
-    let (mut since_impact, mut largest_rate) = (0.0, 0.0_f64);
+    let (mut since_impact, mut turn) = (0.0, 0.0);
     for tick in 0..900 {
         rig.tick_with(|_, state| {
             since_impact += if since_impact > 0.0 || state.position.z < 0.002 { 0.01 } else { 0.0 };
@@ -195,9 +196,10 @@ fn an_estimate_that_drifts_after_the_impact_neither_tilts_the_vehicle_nor_delays
         });
         assert!(tick != 200 || rig.intercom.order(Order::Land));
         if since_impact > 0.0 {
-            largest_rate = largest_rate.max(rig.commands.last().unwrap().values()[2].abs());
+            // This plant stays level on the ground. Another would turn by as much as it is told to.
+            turn += 0.01 * rig.commands.last().unwrap().values()[2];
         }
         assert!(since_impact < 1.7 || rig.status().phase == Phase::Grounded, "{:?}", rig.status());
     }
-    assert!(since_impact > 2.0 && largest_rate < 2.0, "{largest_rate} rad/s");
+    assert!(since_impact > 2.0 && f64::abs(turn) < 0.25, "{turn} rad");
 }

@@ -218,13 +218,17 @@ impl Multirotor {
             limits.max_correction = CAUTIOUS_RATE;
         }
         // The ground's friction looks like a gust, and tilting against it would tip the vehicle over.
-        let carried = self.observer.residual.force.z - self.observer.trim.force.z > CARRIED;
         if self.pilotage.ground.is_settling() {
             limits.max_slope = 0.0;
-        } else if carried && self.pilotage.supervisor.phase == Phase::Landing {
+        } else if self.meets_ground() {
             limits.max_slope = limits.max_slope.min(steady_slope + CARRIED_SLOPE);
         }
         limits
+    }
+
+    fn meets_ground(&self) -> bool {
+        let carried = self.observer.residual.force.z - self.observer.trim.force.z > CARRIED;
+        self.pilotage.ground.is_settling() || (carried && self.pilotage.supervisor.phase == Phase::Landing)
     }
 
     fn fly(&mut self, now: Instant, setpoint: &Setpoint, estimator: &mut Estimator) -> Command {
@@ -253,10 +257,11 @@ impl Multirotor {
             forecast = forecast.damped(&self.observer.trim, self.pilotage.derating.adaptation());
         }
         self.slew.allow_for((body.velocity - setpoint.later(1, offset)).xy().norm());
-        if self.slew.ease() < 1.0 && !blind && !standing {
-            // Cancelling a fast estimate is feedback too, and needs a fast tilt. Only the height keeps all of it.
+        let ease = if self.meets_ground() { 0.0 } else { self.slew.ease() };
+        if ease < 1.0 && !blind && !standing {
+            // Cancelling a fast estimate is feedback too, and needs a fast and free tilt. Only the height keeps all of it.
             let steady = Twist { force: self.observer.trim.force.xy().push(forecast.force[0].z), ..self.observer.trim };
-            forecast = forecast.damped(&steady, self.slew.ease());
+            forecast = forecast.damped(&steady, ease);
         }
         let mut demand = geometric::demand(&outlook, &forecast, &self.gains(), &self.airframe, self.limits());
         demand.thrust += ground.extra_thrust() * GRAVITY;

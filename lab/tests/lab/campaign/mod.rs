@@ -19,8 +19,9 @@ use crate::rig::Rig;
 use crate::scenario;
 
 type Outcome = Result<(), String>;
+type Flight = fn(&mut Draw) -> Outcome;
 
-const KINDS: &[(&str, fn(&mut Draw) -> Outcome)] = &[
+const KINDS: &[(&str, Flight)] = &[
     ("pose dropouts", |draw| poses::fly(draw, Dropouts)),
     ("pose glitches", |draw| poses::fly(draw, Glitches)),
     ("pose bursts", |draw| poses::fly(draw, Bursts)),

@@ -28,7 +28,7 @@ const LARGE_THRUST: f64 = 4.0;
 const ROUGH_BAND: [f64; 2] = [0.3, 4.0];
 const ROUGH_AIR: f64 = 1.5;
 const MAX_ROUGHNESS: f64 = 1.3;
-/// An oscillation is small below this tilt, in radians.
+/// An oscillation is small below this tilt, in radians. An agile reference widens that like a large swing.
 const SMALL_TILT: f64 = 0.25;
 /// Beyond this tilt from the reference's, in radians, the vehicle is upset. No gust that it can hold against does that.
 const UPSET_TILT: f64 = 0.65;
@@ -116,7 +116,7 @@ impl OscillationMonitor {
         // The thrust follows an oscillation of the tilt, at twice its frequency.
         let of_thrust = signal == 4 && self.swings[..4].iter().all(|swings| swings.count < 1.0);
         self.swings.iter_mut().for_each(Swings::forget);
-        Some(Oscillation { of_thrust, frequency, small: !dangerous && self.tilt_error < SMALL_TILT })
+        Some(Oscillation { of_thrust, frequency, small: !dangerous && self.tilt_error < SMALL_TILT * (1.0 + agility) })
     }
 
     /// Takes the measured force residual of the last `dt` seconds.

@@ -19,11 +19,10 @@ const BODY_RATE_FLOOR: (f64, f64) = (0.3, 100.0);
 /// In volts. A battery sags by less than this from one state to the next.
 const BATTERY_FLOOR: f64 = 1.0;
 /// A velocity, in m/s, and a body rate, in rad/s, may be this far from the derived one.
-const VELOCITY_TOLERANCE: f64 = 0.4;
-const BODY_RATE_TOLERANCE: f64 = 0.35;
-/// The velocity that an autopilot estimates from satellites can be 0.5 m/s off the change of its own position. MAVLink
-/// fixes its frame and unit, so a wider tolerance hides no mistake.
-const AUTOPILOT_VELOCITY_TOLERANCE: f64 = 1.5;
+const TOLERANCES: [f64; 2] = [0.4, 0.25];
+/// An autopilot's estimator corrects its position and attitude, and on satellites its velocity can be 0.5 m/s off.
+/// MAVLink fixes the frames and units, so wider tolerances hide no mistake.
+const AUTOPILOT_TOLERANCES: [f64; 2] = [1.5, 0.35];
 /// A body rate of over this many rad/s, plus as many times the derived one, is more than the derived one's lag explains.
 const ABSURD: f64 = 4.0;
 /// A link's extrapolation of a pose knows nothing of the commands since. After this many seconds the model's is better.
@@ -88,8 +87,7 @@ impl Screen {
             && self.gates[..4].iter().any(|gate| gate.last == Sample::Unchecked);
         self.states = self.states.saturating_add(1);
 
-        let tolerance = state.situation.obeyed.map_or(VELOCITY_TOLERANCE, |_| AUTOPILOT_VELOCITY_TOLERANCE);
-        self.cross_check(&last, tolerance, flying, dt);
+        self.cross_check(&last, state.situation.obeyed.map_or(TOLERANCES, |_| AUTOPILOT_TOLERANCES), flying, dt);
         if findings.false_start {
             self.gates.iter_mut().for_each(Gate::distrust_prediction);
         }
@@ -147,7 +145,7 @@ impl Screen {
         self.battery = volts.or(self.battery);
     }
 
-    fn cross_check(&mut self, last: &Body, velocity_tolerance: f64, flying: bool, dt: f64) {
+    fn cross_check(&mut self, last: &Body, [velocity_tolerance, body_rate_tolerance]: [f64; 2], flying: bool, dt: f64) {
         let now = &self.gated;
         if self.gates[0].is_continuous() {
             let measured = (last.velocity + now.velocity) / 2.0;
@@ -160,7 +158,7 @@ impl Screen {
             let frozen = last.q_world_body == now.q_world_body;
             let turn = if frozen { Vector3::zeros() } else { rotation_between(last.q_world_body, now.q_world_body) };
             let reframed = now.q_world_body.inverse_transform_vector(&measured);
-            self.rotation.update(&Rates { measured, reframed, derived: turn / dt }, BODY_RATE_TOLERANCE, flying, dt);
+            self.rotation.update(&Rates { measured, reframed, derived: turn / dt }, body_rate_tolerance, flying, dt);
         }
     }
 
