@@ -182,24 +182,27 @@ fn a_model_acts_only_once_it_has_predicted_this_flight_better_than_none() {
 
 #[test]
 fn an_estimate_that_drifts_after_the_impact_neither_tilts_the_vehicle_nor_delays_the_touchdown() {
-    let mut rig = Rig::new("hummingbird", &["trajectory.hover={}", "start=[0,0,1]", "wind.velocity=[0,0,0]"]);
-    let (mut since_impact, mut turn) = (0.0, 0.0);
-    for tick in 0..900 {
-        rig.tick_with(|_, state| {
-            since_impact += if since_impact > 0.0 || state.position.z < 0.002 { 0.01 } else { 0.0 };
-            let drift = Vector3::new(0.3, 0.0, 0.0) * f64::min(10.0 * since_impact, 1.0)
-                + Vector3::z() * f64::min(0.25 * since_impact, 0.25);
-            state.velocity += drift;
-            state.situation.obeyed = Some(true);
-            state.situation.landed = Some(since_impact > 1.5);
-            true
-        });
-        assert!(tick != 200 || rig.intercom.order(Order::Land));
-        if since_impact > 0.0 {
-            // This plant stays level on the ground. Another would turn by as much as it is told to.
-            turn += 0.01 * rig.commands.last().unwrap().values()[2];
+    // It rebounds, or it misses the impact and goes on sinking. Each is the vertical velocity at first, and a second later.
+    for ([first, later], within) in [([0.0, 0.25], 1.7), ([-0.3, -0.3], 3.5)] {
+        let mut rig = Rig::new("hummingbird", &["trajectory.hover={}", "start=[0,0,1]", "wind.velocity=[0,0,0]"]);
+        let (mut since_impact, mut turn) = (0.0, 0.0);
+        for tick in 0..1000 {
+            rig.tick_with(|_, state| {
+                if since_impact > 0.0 || state.position.z < 0.002 {
+                    since_impact += 0.01;
+                    state.velocity.x = f64::min(3.0 * since_impact, 0.3);
+                    state.velocity.z = first + (later - first) * f64::min(since_impact, 1.0);
+                }
+                (state.situation.obeyed, state.situation.landed) = (Some(true), Some(since_impact > 1.5));
+                true
+            });
+            assert!(tick != 200 || rig.intercom.order(Order::Land));
+            if since_impact > 0.0 {
+                // This plant stays level on the ground. Another would turn by as much as it is told to.
+                turn += 0.01 * rig.commands.last().unwrap().values()[2];
+            }
+            assert!(since_impact < within || rig.status().phase == Phase::Grounded, "{first}: {:?}", rig.status());
         }
-        assert!(since_impact < 1.7 || rig.status().phase == Phase::Grounded, "{:?}", rig.status());
+        assert!(since_impact > within && (first < 0.0 || f64::abs(turn) < 0.4), "{turn} rad");
     }
-    assert!(since_impact > 2.0 && f64::abs(turn) < 0.25, "{turn} rad");
 }

@@ -233,7 +233,7 @@ impl Pilotage {
         }
         facts.arrived = match self.supervisor.phase {
             Phase::Landing => {
-                self.ground.follow_landing(z, self.course.flown().later(0, now.dt).z, landed, &self.motion, now.dt)
+                self.ground.follow_landing(body, self.course.flown().later(0, now.dt).z, landed, &self.motion, now.dt)
             }
             _ => self.course.has_risen(now.t),
         };

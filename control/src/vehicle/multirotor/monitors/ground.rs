@@ -8,8 +8,9 @@ use nalgebra::Vector3;
 
 use super::Timer;
 use super::motion::Motion;
-use crate::blend;
 use crate::supervisor::{Alert, Alerts, Footing, Settings};
+use crate::vehicle::multirotor::body::Body;
+use crate::{GRAVITY, blend};
 
 /// Within this height above the configured ground, in metres, the ground may be carrying the vehicle.
 const CLEARANCE: f64 = 0.04;
@@ -38,6 +39,9 @@ const LIFT_OFF_TRANSIENT: f64 = 0.7;
 /// share of the landing speed.
 const HELD_ABOVE: f64 = 0.03;
 const HELD_SPEED: f64 = 1.0 / 3.0;
+/// An autopilot's estimate may miss the impact and go on sinking. So a vehicle may also be on the ground when it has had
+/// less than this share of its weight in thrust for this many seconds, without gaining speed.
+const UNLOADED: (f64, f64) = (0.4, 0.3);
 /// It is in the air after all if it moves up or down by this many metres, from a height that follows the measured one
 /// at this rate, in rad/s, since a barometer drifts.
 const HELD_WITHIN: f64 = 0.06;
@@ -59,8 +63,9 @@ enum Stage {
     Free,
     /// The thrust has been rising for this many seconds.
     Lifting(f64),
-    /// The thrust has been falling for this many seconds, and the vehicle stopped at this z.
-    Settling(f64, f64),
+    /// The thrust has been falling for this many seconds, the vehicle stopped at this z, and its estimate goes on sinking
+    /// with this vertical velocity.
+    Settling(f64, f64, f64),
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +80,7 @@ pub(crate) struct GroundMonitor {
     /// The share of its weight in thrust that the take-off adds.
     extra_thrust: f64,
     lingering: Timer,
+    unloaded: Timer,
     alerts: Alerts,
 }
 
@@ -90,6 +96,7 @@ impl GroundMonitor {
             since_lift_off: f64::INFINITY,
             extra_thrust: 0.0,
             lingering: Timer::default(),
+            unloaded: Timer::default(),
             alerts: Alerts::default(),
         }
     }
@@ -162,20 +169,34 @@ impl GroundMonitor {
     }
 
     /// Follows a landing whose reference is at `wanted_z`. Returns whether the vehicle has touched down.
-    pub fn follow_landing(&mut self, z: f64, wanted_z: f64, landed: Option<bool>, motion: &Motion, dt: f64) -> bool {
+    pub fn follow_landing(
+        &mut self,
+        body: &Body,
+        wanted_z: f64,
+        landed: Option<bool>,
+        motion: &Motion,
+        dt: f64,
+    ) -> bool {
+        let (z, climb) = (body.position.z, motion.velocity.z);
         let widening = 1.0 + (IDLE_WIDENING - 1.0) * self.share_of_idle().powi(3);
-        let still = motion.velocity.z.abs() < widening * HELD_SPEED * self.landing_speed;
-        let (seconds, stopped_at) = match self.stage {
-            Stage::Settling(seconds, at) if still && (z - at).abs() < widening * HELD_WITHIN => {
-                (seconds + dt, at + blend(DRIFT_BANDWIDTH, dt) * (z - at))
+        let keeps = |speed: f64| (climb - speed).abs() < widening * HELD_SPEED * self.landing_speed;
+        let unloaded = body.thrust < UNLOADED.0 * GRAVITY && (-2.0 * self.landing_speed..0.0).contains(&climb);
+        let unloaded = self.unloaded.run(unloaded, dt) > UNLOADED.1;
+        let (seconds, at, drift) = match self.stage {
+            Stage::Settling(seconds, at, drift)
+                if keeps(drift) && (drift < 0.0 || (z - at).abs() < widening * HELD_WITHIN) =>
+            {
+                (seconds + dt, at + blend(DRIFT_BANDWIDTH, dt) * (z - at), drift)
             }
-            Stage::Free if still && z - wanted_z > HELD_ABOVE => (0.0, z),
-            _ => {
-                self.stage = Stage::Free;
+            Stage::Free if keeps(0.0) && z - wanted_z > HELD_ABOVE => (0.0, z, 0.0),
+            Stage::Free if unloaded => (0.0, z, climb),
+            Stage::Settling(..) | Stage::Lifting(..) => {
+                (self.stage, self.unloaded) = Default::default();
                 return false;
             }
+            Stage::Free => return false,
         };
-        self.stage = Stage::Settling(seconds, stopped_at);
+        self.stage = Stage::Settling(seconds, at, drift);
         let at_ground_level = self.ground.is_none_or(|ground| (z - ground).abs() < GROUND_TOLERANCE);
         let wait = if landed.unwrap_or(at_ground_level) { self.ramp_seconds / 2.0 } else { CONCLUSIVE };
         let touched_down = seconds > self.ramp_seconds + wait;
@@ -206,7 +227,7 @@ impl GroundMonitor {
     /// How far a landing has moved the command towards zero thrust and no steering, from 0 to 1.
     pub fn share_of_idle(&self) -> f64 {
         match self.stage {
-            Stage::Settling(seconds, _) => (seconds / self.ramp_seconds).min(1.0),
+            Stage::Settling(seconds, ..) => (seconds / self.ramp_seconds).min(1.0),
             Stage::Free | Stage::Lifting(..) => 0.0,
         }
     }
