@@ -30,6 +30,8 @@ struct FrameClock {
     /// Seconds between frames: as the user gave it, and as measured.
     given: Option<f64>,
     measured: Option<f64>,
+    /// As measured up to the last frame, whose number only the next frame shows to be right.
+    unconfirmed: Option<f64>,
     /// The last frame, and the frames since the one that arrived at `start`.
     last: Option<u32>,
     frames: f64,
@@ -44,8 +46,10 @@ impl FrameClock {
             Some(step) => self.frames += f64::from(step),
             None => (self.frames, self.start) = (0.0, arrival),
         }
-        if step > Some(0) && arrival - self.start >= RATE_SECONDS && self.frames > 0.0 {
-            self.measured = Some((arrival - self.start) / self.frames);
+        let advances = step > Some(0);
+        self.measured = self.unconfirmed.take().filter(|_| advances).or(self.measured);
+        if advances && arrival - self.start >= RATE_SECONDS && self.frames > 0.0 {
+            self.unconfirmed = Some((arrival - self.start) / self.frames);
         }
         self.t += self.given.or(self.measured)? * step.map_or(0.0, f64::from);
         Some(self.t)
