@@ -57,6 +57,8 @@ const FIRST_GUESSES: f64 = 0.4;
 const CAUTIOUS_SLOPE: f64 = 0.58;
 /// A tilt rate, in rad/s, that overshoots by under 20° when it is stopped a tenth of a second late.
 const CAUTIOUS_RATE: f64 = 3.0;
+/// The tangent of 20°. The thrust drops after a brisk lift-off, and the same correction would then take a far larger tilt.
+const LIFT_OFF_SLOPE: f64 = 0.36;
 /// A sudden upward force of this many m/s² on a landing vehicle may be the ground's. It then gets the tangent of 3°.
 const CARRIED: f64 = 2.0;
 const CARRIED_SLOPE: f64 = 0.05;
@@ -216,6 +218,9 @@ impl Multirotor {
         if self.pilotage.derating.adaptation() == 0.0 {
             limits.max_slope = self.max_slope.min(steady_slope + CAUTIOUS_SLOPE);
             limits.max_correction = CAUTIOUS_RATE;
+        }
+        if self.pilotage.ground.has_just_lifted_off() {
+            limits.max_slope = limits.max_slope.min(steady_slope + LIFT_OFF_SLOPE);
         }
         // The ground's friction looks like a gust, and tilting against it would tip the vehicle over.
         if self.pilotage.ground.is_settling() {

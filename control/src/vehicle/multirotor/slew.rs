@@ -36,6 +36,10 @@ const STEADY_BANDWIDTH: f64 = 3.0;
 /// A vehicle whose model gives over this angular acceleration, in rad/s², and which has less than this for this many
 /// seconds, is balancing an outside torque. Under a slew limit it would be accelerating at that limit.
 const BALANCING: (f64, f64, f64) = (20.0, 7.0, 0.04);
+/// That disproves a limit only within this many seconds of its observation. A limit that stands is found again sooner:
+/// when the model gives this many times as much.
+const PROBATION: f64 = 0.5;
+const BEYOND_OBSERVED: f64 = 2.5;
 /// No autopilot is taken to have a lower limit than this, in rad/s². It is what the largest frames are set to.
 const LEAST_LIMIT: f64 = 8.0;
 
@@ -45,8 +49,9 @@ pub(super) struct SlewLimiter {
     backlog: f64,
     /// About each axis, rad/s².
     reported: Option<Vector3<f64>>,
-    /// The angular acceleration that the vehicle had when it last fell behind.
+    /// The angular acceleration that the vehicle had when it last fell behind, and the seconds since.
     observed: Option<f64>,
+    observed_for: f64,
     /// Modelled and measured.
     accelerations: [Vector3<f64>; 2],
     /// Of their difference.
@@ -58,7 +63,17 @@ pub(super) struct SlewLimiter {
 impl SlewLimiter {
     pub fn new(latency: f64) -> Self {
         let (accelerations, steady, balancing, behind) = Default::default();
-        Self { latency, backlog: 0.0, reported: None, observed: None, accelerations, steady, balancing, behind }
+        Self {
+            latency,
+            backlog: 0.0,
+            reported: None,
+            observed: None,
+            observed_for: 0.0,
+            accelerations,
+            steady,
+            balancing,
+            behind,
+        }
     }
 
     /// Takes the autopilot's limit, and the modelled and measured accelerations of `dt` seconds of free flight.
@@ -71,7 +86,9 @@ impl SlewLimiter {
         }
         let [modelled, measured] = self.accelerations;
         let balanced = modelled.xy().norm() > BALANCING.0 && measured.xy().norm() < BALANCING.1;
-        if self.balancing.run(balanced, dt) >= BALANCING.2 && self.observed.take().is_some() {
+        self.observed_for += dt;
+        let disproved = self.balancing.run(balanced, dt) >= BALANCING.2 && self.observed_for < PROBATION;
+        if disproved && self.observed.take().is_some() {
             self.backlog = 0.0;
         }
         self.steady += (modelled - measured - self.steady) * blend(STEADY_BANDWIDTH, dt);
@@ -79,9 +96,10 @@ impl SlewLimiter {
         let (asked, given) = (modelled.norm(), measured.dot(&modelled) / modelled.norm().max(1.0));
         // A vehicle that does not turn that way at all is being held.
         let turns_slowly = (LEAST_LIMIT / 2.0..FALLING_BEHIND.1 * asked).contains(&given);
-        let behind = asked > FALLING_BEHIND.0 && turns_slowly;
+        let least_asked = self.observed.map_or(FALLING_BEHIND.0, |limit| FALLING_BEHIND.0.min(BEYOND_OBSERVED * limit));
+        let behind = asked > least_asked && turns_slowly;
         if self.behind.run(behind, dt) >= FALLING_BEHIND.2 {
-            self.observed = Some(given.max(LEAST_LIMIT));
+            (self.observed, self.observed_for) = (Some(given.max(LEAST_LIMIT)), 0.0);
             self.strain(f64::INFINITY);
         }
     }

@@ -15,6 +15,8 @@ use crate::{GRAVITY, blend};
 const BANDWIDTH: f64 = 50.0;
 /// Of the filter that finds the steady part of each signal, rad/s.
 const STEADY_BANDWIDTH: f64 = 1.0;
+/// In the first seconds the noise is not yet known, and the filters and the law are starting, so no swing counts.
+const FIRST_SECONDS: f64 = 0.1;
 /// The commanded rate is the one that the command would give after this many seconds, as under a usual rate loop.
 const LEAD: f64 = 0.06;
 /// A swing is large from this tilt rate, in rad/s, this speed, in m/s, or this thrust, in m/s². The response to ordinary
@@ -54,6 +56,7 @@ pub(crate) struct Oscillation {
 pub(crate) struct OscillationMonitor {
     /// Of the roll and pitch rates, of the velocity along x and y, and of the thrust.
     swings: [Swings; 5],
+    seconds: f64,
     /// Of those, and of the tilt along x and y.
     steady: [f64; 7],
     /// The recent peak of the tilt's distance from its steady value, rad.
@@ -111,6 +114,11 @@ impl OscillationMonitor {
         };
         let found: [_; 5] =
             std::array::from_fn(|at| self.swings[at].update(signals[at] / large[at], share, urgency(at), dt));
+        self.seconds += dt;
+        if self.seconds < FIRST_SECONDS {
+            self.swings.iter_mut().for_each(Swings::forget);
+            return None;
+        }
         let (signal, Found { frequency, dangerous }) =
             found.into_iter().enumerate().find_map(|(at, found)| Some((at, found?)))?;
         // The thrust follows an oscillation of the tilt, at twice its frequency.
