@@ -90,11 +90,14 @@ impl Supplied {
         // A slow sample waits up to one state to be seen, and has moved on meanwhile.
         let waited = if with_every_state { 0.0 } else { predicted.motion[1].norm() * dt };
         let reach = POSITION_JUMP + waited + PLAUSIBLE_ACCELERATION * interval * interval / 2.0;
+        // The return from a wild sample that was a step must be one too, or its jump would stay in the reference.
+        let share = if self.stepped && with_every_state { 0.5 } else { 1.0 };
         let misses = |predicted: &Setpoint| {
             let mut derivatives = reference.derivatives.iter().zip(&predicted.motion[1..]).zip(DERIVATIVE_JUMPS);
             (reference.position - predicted.motion[0]).norm() > reach
-                || derivatives
-                    .any(|((given, predicted), most)| given.is_some_and(|given| (given - predicted).norm() > most))
+                || derivatives.any(|((given, predicted), most)| {
+                    given.is_some_and(|given| (given - predicted).norm() > share * most)
+                })
         };
         // A wild sample that was just too small to be a step must not make one of the return from it.
         let step = !follows_on || (misses(&predicted) && (self.stepped || misses(&self.predicted.advanced(interval))));

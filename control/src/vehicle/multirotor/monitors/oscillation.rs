@@ -152,7 +152,7 @@ impl OscillationMonitor {
         let velocity_step = (wanted.motion[1] - self.reference[0]) * share;
         let acceleration_step = (velocity_step / dt - self.reference[1]) * share;
         self.reference = [self.reference[0] + velocity_step, self.reference[1] + acceleration_step];
-        let stated = wanted.motion[3].norm();
+        let stated = wanted.motion[3].norm() + LEAD * wanted.motion[4].norm();
         let jerk = if stated > 0.0 { SHARE_OF_REFERENCE * stated } else { acceleration_step.norm() / dt };
         let jerk = jerk.min(MAX_WIDENING * LARGE_RATE * GRAVITY);
         self.reference_jerk = jerk.max(self.reference_jerk * (1.0 - steady_share));
