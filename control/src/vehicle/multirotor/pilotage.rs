@@ -265,7 +265,7 @@ impl Pilotage {
         if self.ground.has_just_lifted_off() {
             self.oscillation.excuse_thrust();
         }
-        let wanted = self.course.flown().advanced(dt);
+        let wanted = self.course.commanded().advanced(dt);
         self.oscillation.observe_air(measured.force - modelled.force, dt);
         let follows = self.response.follows_steering();
         if let Some(oscillation) = self.oscillation.update(body, evidence.steering_effort, follows, &wanted, dt) {

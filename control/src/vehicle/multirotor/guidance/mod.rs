@@ -105,6 +105,11 @@ impl Course {
         &self.smoother.output
     }
 
+    /// The same, with the snap as the controller got it.
+    pub(super) fn commanded(&self) -> Setpoint {
+        self.smoother.reference()
+    }
+
     /// The box that the vehicle must stay in now.
     pub(super) fn fence(&self) -> Option<Fence> {
         match self.phase? {
