@@ -76,12 +76,12 @@ impl Derating {
         (self.recovered, self.ceiling) = (0.0, 0.0);
     }
 
-    /// `tilt_error` is the recent peak, in radians, and `swinging` says whether any signal still has large swings.
-    pub fn update(&mut self, tilt_error: f64, swinging: bool, dt: f64) {
+    /// `tilt_error` is the recent peak, in radians, and the gains do not come back while it `waits`.
+    pub fn update(&mut self, tilt_error: f64, waits: bool, dt: f64) {
         if self.recovered == 0.0 && tilt_error > VIOLENT_TILT {
             self.ceiling = 0.0;
         }
-        self.calm = if swinging { 0.0 } else { self.calm + dt };
+        self.calm = if waits { 0.0 } else { self.calm + dt };
         if self.calm > CALM {
             self.recovered = (self.recovered + dt / RECOVERY).min(self.ceiling);
         }

@@ -281,7 +281,9 @@ impl Pilotage {
             });
             facts.alarm = facts.alarm.or(incurable.then_some(Cause::Oscillation));
         }
-        self.derating.update(self.oscillation.tilt_error, self.oscillation.is_swinging(), dt);
+        // Higher gains may start the oscillation again, which a landing has no height for.
+        let waits = self.oscillation.is_swinging() || self.supervisor.phase == Phase::Landing;
+        self.derating.update(self.oscillation.tilt_error, waits, dt);
         let error = (body.position - wanted.motion[0]).norm();
         if self.tracking.update(error, self.supervisor.settings.max_error, dt) && !estimator.demote(Cause::LargeError) {
             facts.alarm = facts.alarm.or(Some(Cause::LargeError));
