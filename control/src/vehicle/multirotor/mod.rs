@@ -194,16 +194,22 @@ impl Multirotor {
         verdict.phase
     }
 
+    /// The largest factors on the bandwidths, across the thrust vector and along it, that a slew limit and past
+    /// oscillations allow.
+    fn allowed_speeds(&self) -> [f64; 2] {
+        let [across, along] = self.pilotage.derating.speeds();
+        [across.min(self.slew.speed()), along]
+    }
+
     /// The gains as the governors, a slew limit and past oscillations leave them.
     fn gains(&self) -> Tuning {
         let [steering, thrust] = self.governors.each_ref().map(|governor| governor.speed);
         let limited = |speed: f64, most: f64| self.pace.speed() * if most < 1.0 { speed.min(most) } else { speed };
-        let [across, along] = self.pilotage.derating.speeds();
-        let most = self.slew.speed().min(across);
+        let [across, along] = self.allowed_speeds();
         // An unmodelled lag needs more room between the loops, so the attitude's comes down less than the position's.
-        let speeds = [limited(steering, most), limited(thrust, along), limited(steering, most.sqrt())];
+        let speeds = [limited(steering, across), limited(thrust, along), limited(steering, across.sqrt())];
         let mut gains = self.tuning.slowed(speeds);
-        if let Some(rate_lag) = self.nominal.autopilot.rate_lag().filter(|_| across < 1.0) {
+        if let Some(rate_lag) = self.nominal.autopilot.rate_lag().filter(|_| self.pilotage.derating.speeds()[0] < 1.0) {
             // A lower gain than the autopilot's own would work by cancelling its loop, which needs an exact model.
             gains.body_rate = gains.body_rate.max(self.tuning.body_rate.min(1.0 / rate_lag));
         }
@@ -253,17 +259,18 @@ impl Multirotor {
             residual = Twist::default();
         }
         let outlook = Outlook { body: &body, offset, lead, setpoint: &setpoint, fence: self.pilotage.course.fence() };
-        let looks_ahead = !blind && !standing && estimator.rung != Rung::Baseline;
+        let uses_forecast = !blind && !standing;
+        let looks_ahead = uses_forecast && estimator.rung != Rung::Baseline;
         let mut forecast = match self.look_ahead.as_mut().filter(|_| looks_ahead) {
             Some(look_ahead) => look_ahead.forecast(&outlook, &residual, &self.observer.inputs, estimator, now.dt),
             None => Forecast::steady(&residual),
         };
-        if self.pilotage.derating.adaptation() < 1.0 && !blind && !standing {
+        if self.pilotage.derating.adaptation() < 1.0 && uses_forecast {
             forecast = forecast.damped(&self.observer.trim, self.pilotage.derating.adaptation());
         }
         self.slew.allow_for((body.velocity - setpoint.later(1, offset)).xy().norm());
         let ease = if self.meets_ground() { 0.0 } else { self.slew.ease() };
-        if ease < 1.0 && !blind && !standing {
+        if ease < 1.0 && uses_forecast {
             // Cancelling a fast estimate is feedback too, and needs a fast and free tilt. Only the height keeps all of it.
             let steady = Twist { force: self.observer.trim.force.xy().push(forecast.force[0].z), ..self.observer.trim };
             forecast = forecast.damped(&steady, ease);
@@ -290,8 +297,7 @@ impl Multirotor {
         let wanted = body.torque.lerp(&(demand.rotation - self.nominal.autopilot.gyroscopic(body.body_rate)), boost);
         let mut torque = wanted.zip_map(&most, |wanted, most| wanted.clamp(-most, most));
         // A law that learns from this error is an integrator in the loop, which must slow down with the other gains.
-        let [across, along] = self.pilotage.derating.speeds();
-        let across = across.min(self.slew.speed());
+        let [across, along] = self.allowed_speeds();
         let force = demand.force_error.component_mul(&Vector3::new(across, across, along).map(|speed| speed.powi(3)));
         self.observer.error = Twist { force, rotation: demand.rotation_error.zip_map(&(wanted - torque), unwound) };
 
