@@ -8,7 +8,7 @@ mod support;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use dmrac_control::label::PERIOD;
+use dmrac_control::adaptation::label::PERIOD;
 use dmrac_offboard::authority::{Authority, Member};
 use dmrac_onboard::Uplink;
 use dmrac_proto::client::{Credentials, endpoint};

@@ -2,24 +2,27 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::clock::Clock;
-use crate::config::{Adaptation, Freeze};
-use crate::features::Structured;
+use crate::adaptation::estimator::{EstimatorFactory, ResidualEstimator};
+use crate::adaptation::features::Structured;
+use crate::adaptation::laws::{Law, Memory};
+use crate::adaptation::model::Model;
+use crate::adaptation::settings::{Adaptation, Freeze};
+use crate::adaptation::spec::{ChannelSpec, Labels, Spec};
+use crate::check;
+use crate::config::Config;
 use crate::gains::Gains;
-use crate::ladder::Estimator;
-use crate::law::Memory;
-use crate::signal::{Observation, Outputs};
-use crate::spec::{ChannelSpec, Labels};
-use crate::supervisor::{Alert, Cause, Order, Phase, Status};
-use crate::vehicle::Vehicle;
-use crate::{Adaptive, Blueprint, Command, Config, Dropped, Input, Law, Model, Spec, check};
+use crate::safety::fallback::FallbackChain;
+use crate::signal::clock::Clock;
+use crate::signal::{Command, Dropped, Input, Observation, Outputs};
+use crate::status::{Alert, Cause, Order, Phase, Status};
+use crate::vehicles::Vehicle;
 
 const DEFAULT_NODES: usize = 25;
 
 /// After construction it never allocates, frees, locks or waits.
 pub struct Controller {
     vehicle: Box<dyn Vehicle>,
-    estimator: Estimator,
+    estimator: FallbackChain,
     clock: Clock,
     adaptation: Adaptation,
     memory: Memory,
@@ -36,11 +39,16 @@ pub struct Output<'a> {
 
 impl Controller {
     /// Also returns what is needed to build replacements for its adaptive element.
-    pub fn new(config: &Config, model: Option<&Model>) -> Result<(Self, Blueprint)> {
+    pub fn new(config: &Config, model: Option<&Model>) -> Result<(Self, EstimatorFactory)> {
         let law = Law::named(&config.law).context("law")?;
         let table = format!("gains.{}", law.name);
         let mut gains = check::under(&table, Gains::new(config.gains.get(law.name).cloned().unwrap_or_default()))?;
-        let (vehicle, description) = config.kind()?.build(config, law, &mut gains)?;
+        let (vehicle, description) = match (config.vehicle()?, &config.multirotor, &config.linear) {
+            (_, Some(airframe), _) => crate::vehicles::multirotor::build(airframe, config, law, &mut gains)?,
+            (_, _, system) => {
+                crate::vehicles::linear::build(system.as_ref().context("linear")?, config, law, &mut gains)?
+            }
+        };
 
         let (labels, bayesian) = match law.memory {
             Memory::Deep { labels, bayesian, .. } => (labels, bayesian),
@@ -56,7 +64,7 @@ impl Controller {
         let terms = config.features.terms.as_ref().unwrap_or(&description.terms);
         let nodes = config.features.nodes.unwrap_or(DEFAULT_NODES);
         check::within("features.nodes", nodes as f64, 2.0, 500.0)?;
-        let mut blueprint = Blueprint {
+        let mut factory = EstimatorFactory {
             law,
             terms: Structured::parse(terms, &spec).context("features.terms")?,
             spec,
@@ -67,20 +75,20 @@ impl Controller {
         };
         if let Some(model) = model {
             ensure!(law.is_deep(), "the law {} flies no model", law.name);
-            model.check().and_then(|()| blueprint.spec.check_fits(&model.spec)).context("the model does not fit")?;
+            model.check().and_then(|()| factory.spec.check_fits(&model.spec)).context("the model does not fit")?;
         }
-        let adaptive = blueprint.build_asking(model, &mut gains);
+        let adaptive = factory.build_asking(model, &mut gains);
         check::under(&table, gains.check_all_known())?;
-        blueprint.gains = gains;
+        factory.gains = gains;
         let controller = Self {
             vehicle,
-            estimator: Estimator::new(adaptive, &blueprint),
+            estimator: FallbackChain::new(adaptive, &factory),
             clock: Clock::default(),
-            adaptation: blueprint.adaptation.clone(),
+            adaptation: factory.adaptation.clone(),
             memory: law.memory,
             observation: Observation::default(),
         };
-        Ok((controller, blueprint))
+        Ok((controller, factory))
     }
 
     /// Answers the state measured at the plant's time `stamp`. A dropped state changes nothing.
@@ -94,12 +102,12 @@ impl Controller {
     }
 
     pub fn status(&mut self) -> Status {
-        let supervisor = self.vehicle.pilotage().map(|pilotage| pilotage.supervisor);
+        let supervisor = self.vehicle.flight().map(|flight| flight.supervisor);
         let (phase, phase_cause) =
             supervisor.map_or((Phase::Mission, Cause::Start), |supervisor| (supervisor.phase, supervisor.cause));
         let mut alerts = self.vehicle.alerts();
         alerts.raise_if(self.estimator.is_at_bound(), Alert::WeightsAtBound);
-        Status { phase, phase_cause, rung: self.estimator.rung, rung_cause: self.estimator.cause, alerts }
+        Status { phase, phase_cause, fallback: self.estimator.fallback, fallback_cause: self.estimator.cause, alerts }
     }
 
     /// Of the last tick.
@@ -113,13 +121,13 @@ impl Controller {
     }
 
     /// The law with its newest model.
-    pub fn adaptive(&mut self) -> &mut Adaptive {
+    pub fn adaptive(&mut self) -> &mut ResidualEstimator {
         self.estimator.models.current()
     }
 
     /// The next tick carries it out, if [`Phase::takes`] it. A linear plant takes none.
     pub fn order(&mut self, order: Order) {
-        self.vehicle.pilotage().into_iter().for_each(|pilotage| pilotage.order = Some(order));
+        self.vehicle.flight().into_iter().for_each(|flight| flight.order = Some(order));
     }
 
     /// Goes on with the flight of a controller of the same vehicle under another law.
@@ -138,14 +146,14 @@ impl Controller {
 
     /// Starts the swap to the adaptive element that `next` gives. It is not asked while a swap is under way, or
     /// before [`Self::take_retired`] has returned the element that the last swap replaced. Returns whether it started.
-    pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<Adaptive>>) -> bool {
+    pub fn swap(&mut self, next: impl FnOnce() -> Option<Box<ResidualEstimator>>) -> bool {
         let Some(next) = (!self.estimator.models.is_busy()).then(next).flatten() else { return false };
         self.estimator.swap(next, !self.observation.measured.is_empty());
         true
     }
 
     /// The element that a finished swap replaced, for another thread to free.
-    pub fn take_retired(&mut self) -> Option<Box<Adaptive>> {
+    pub fn take_retired(&mut self) -> Option<Box<ResidualEstimator>> {
         self.estimator.models.take_retired()
     }
 }

@@ -4,67 +4,29 @@
 //! dynamics miss: the *residual*. Units are SI and angles are radians. The world has z up; the body has x forward,
 //! y left and z up. `docs/method.md` gives the equations.
 
-pub mod adaptive;
-pub mod agreement;
+pub mod adaptation;
+mod allocation;
 pub mod check;
-mod clock;
 pub mod config;
 mod controller;
-pub mod delay;
-pub mod features;
+pub mod dynamics;
+pub mod estimation;
 pub mod gains;
-mod handover;
-pub mod label;
-mod ladder;
-pub mod law;
-pub mod lyapunov;
-pub mod model;
-pub mod network;
-pub mod origin;
-mod outliers;
-pub mod pose;
-pub mod projection;
+pub mod guidance;
+pub mod math;
+pub mod safety;
 pub mod signal;
-pub mod spec;
-pub mod supervisor;
-pub mod swap;
-pub mod trajectory;
-mod trial;
-pub mod vector;
-pub mod vehicle;
-pub mod waypoints;
+pub mod status;
+mod tracking;
+pub mod vehicles;
 
-pub use adaptive::{Adaptive, Blueprint};
+pub use adaptation::estimator::{EstimatorFactory, ResidualEstimator};
+pub use adaptation::laws::Law;
+pub use adaptation::model::Model;
+pub use adaptation::spec::Spec;
 pub use config::Config;
 pub use controller::{Controller, Output};
-pub use law::Law;
-pub use model::Model;
 pub use signal::{Command, Dropped, Input};
-pub use spec::Spec;
 
 /// Acceleration of gravity, m/s².
 pub const GRAVITY: f64 = 9.81;
-
-/// The share of the way to its input that a first-order filter of `bandwidth` rad/s moves in `dt` seconds.
-pub fn blend(bandwidth: f64, dt: f64) -> f64 {
-    1.0 - (-bandwidth * dt).exp()
-}
-
-/// [`blend`] for one bandwidth. It keeps its last answer, since the period seldom changes by more than rounding.
-pub(crate) struct Blend {
-    bandwidth: f64,
-    last: (f64, f64),
-}
-
-impl Blend {
-    pub fn new(bandwidth: f64) -> Self {
-        Self { bandwidth, last: (0.0, 0.0) }
-    }
-
-    pub fn over(&mut self, dt: f64) -> f64 {
-        if (dt - self.last.0).abs() > 1e-6 * dt {
-            self.last = (dt, blend(self.bandwidth, dt));
-        }
-        self.last.1
-    }
-}

@@ -1,9 +1,10 @@
 //! The properties that the stability argument rests on.
 
-use dmrac_control::law::LAWS;
-use dmrac_control::projection::project;
+use dmrac_control::adaptation::laws::LAWS;
+use dmrac_control::math::lyapunov;
+use dmrac_control::math::projection::project;
 use dmrac_control::signal::{MultirotorInput, Observation, Reference, Steering};
-use dmrac_control::{Adaptive, Command, Config, Controller, Dropped, Input, lyapunov};
+use dmrac_control::{Command, Config, Controller, Dropped, Input, ResidualEstimator};
 use nalgebra::{DMatrix, DVector, Quaternion, Vector3, dmatrix, dvector};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -26,7 +27,7 @@ fn multirotor(law: &str, command: &str) -> Config {
 }
 
 /// The outer weights of a one-output law on two states, found from its predictions.
-fn weights(adaptive: &mut Adaptive) -> DVector<f64> {
+fn weights(adaptive: &mut ResidualEstimator) -> DVector<f64> {
     let points: Vec<[f64; 2]> = (1..=12).map(f64::from).map(|k| [k.sin() * 2.0, (2.3 * k).cos() * 2.0]).collect();
     let phis: Vec<DVector<f64>> = points.iter().map(|point| adaptive.phi(point).clone()).collect();
     let predictions = DVector::from_iterator(12, points.iter().map(|point| predicted(adaptive, point)));
@@ -45,7 +46,7 @@ fn observation(dt: f64, state: [f64; 2], modelled: f64, error: f64) -> Observati
     }
 }
 
-fn predicted(adaptive: &mut Adaptive, inputs: &[f64]) -> f64 {
+fn predicted(adaptive: &mut ResidualEstimator, inputs: &[f64]) -> f64 {
     let mut residual = [0.0];
     adaptive.predict(inputs, &mut residual);
     residual[0]
@@ -86,7 +87,7 @@ fn the_gradient_law_is_stable_at_any_gain() {
         let (mut controller, _) = Controller::new(&config, None).unwrap();
         let (dt, mut x) = (0.05, [0.5, 0.0]);
         for tick in 0..2000 {
-            let input = Input::Linear { x: x.into_iter().collect(), r: None };
+            let input = Input::Vector { x: x.into_iter().collect(), r: None };
             let acceleration = 1.0 + controller.tick(f64::from(tick) * dt, &input).unwrap().command.values()[0];
             x = [x[0] + dt * (x[1] + acceleration * dt / 2.0), x[1] + dt * acceleration];
         }
@@ -135,13 +136,13 @@ proptest! {
     #[test]
     fn weights_stay_inside_the_projection_set(steps in vec((period(), [wild(), wild()], wild(), wild()), 1..200)) {
         for law in ["predictive", "pid", "dmrac", "s-dmrac", "mrac", "mrac-linear", "mrac-cl", "neural-fly"] {
-            let blueprint = wing_rock(law, json!({})).check().unwrap();
-            let mut adaptive = blueprint.build(None);
+            let factory = wing_rock(law, json!({})).check().unwrap();
+            let mut adaptive = factory.build(None);
             for (index, (dt, state, modelled, error)) in steps.iter().enumerate() {
                 adaptive.update(&observation(*dt, *state, *modelled, *error), *dt, true);
                 if index % 10 == 0 {
                     let size = weights(&mut adaptive).norm();
-                    prop_assert!(size <= blueprint.adaptation.bound * (1.0 + 1e-9), "{law} has weights of size {size}");
+                    prop_assert!(size <= factory.adaptation.bound * (1.0 + 1e-9), "{law} has weights of size {size}");
                 }
             }
         }
@@ -191,7 +192,7 @@ fn a_dropped_state_leaves_no_trace() {
                 Input::Multirotor(MultirotorInput { q_world_body: Quaternion::default(), ..good }),
                 Dropped::Malformed,
             ),
-            (t + 1.0, Input::Linear { x: [0.0].into_iter().collect(), r: None }, Dropped::Malformed),
+            (t + 1.0, Input::Vector { x: [0.0].into_iter().collect(), r: None }, Dropped::Malformed),
         ];
         for (stamp, input, cause) in bad {
             assert_eq!(pestered.tick(stamp, &input).err(), Some(cause));

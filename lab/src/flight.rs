@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::label::Sample;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::label::Sample;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Model, Spec};
 use dmrac_offboard::Learner;
 use dmrac_offboard::learner::Source;
@@ -124,7 +124,7 @@ impl<'a> Sortie<'a> {
         for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
             let (simulation, controller) = (simulation?, &vehicle.controller);
             let (pilot, steward) = crew_with_backlog(&controller.control, controller.model.clone(), 1)?;
-            let (mut fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.blueprint().spec);
+            let (mut fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.factory().spec);
             // As at the service, unlike vehicles learn apart.
             let origin = controller.origin()?;
             while !controller.onboard.accept_unlike

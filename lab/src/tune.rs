@@ -58,8 +58,8 @@ impl Search<'_> {
     /// The gains in force, which must be the same for every vehicle.
     fn first_gains(&self) -> Result<Gains> {
         let mut all = self.scenarios.iter().flat_map(|scenario| scenario.with_law(self.law).vehicles).map(|vehicle| {
-            let (_, blueprint) = Controller::new(&vehicle.controller.control, None)?;
-            anyhow::Ok(blueprint.gains().iter().map(|gain| (gain.name.clone(), gain.value)).collect::<Gains>())
+            let (_, factory) = Controller::new(&vehicle.controller.control, None)?;
+            anyhow::Ok(factory.gains().iter().map(|gain| (gain.name.clone(), gain.value)).collect::<Gains>())
         });
         let first = all.next().context("there is no scenario")??;
         for other in all {

@@ -1,6 +1,6 @@
 //! Tells the user what the supervisor has decided, and what the controller has noticed.
 
-use dmrac_control::supervisor::{Alert, Cause, Rung, Status};
+use dmrac_control::status::{Alert, Cause, FallbackLevel, Status};
 
 /// An alert that comes and goes is repeated at most this often, in seconds of the plant's time.
 const REPEAT: f64 = 10.0;
@@ -27,17 +27,17 @@ impl Announcer {
         } else if before.phase_cause != after.phase_cause && before.phase_cause != Cause::Pilot {
             tracing::info!(t, cause = ?after.phase_cause, "still {:?}", after.phase);
         }
-        if (before.rung, before.rung_cause) != (after.rung, after.rung_cause) {
-            announce_fallback(t, after.rung, after.rung_cause);
+        if (before.fallback, before.fallback_cause) != (after.fallback, after.fallback_cause) {
+            announce_fallback(t, after.fallback, after.fallback_cause);
         }
     }
 }
 
-fn announce_fallback(t: f64, rung: Rung, cause: Cause) {
+fn announce_fallback(t: f64, fallback: FallbackLevel, cause: Cause) {
     match cause {
         Cause::UnprovenModel => tracing::info!(t, "the model waits until it predicts this flight better than no model"),
-        Cause::Start => tracing::info!(t, "adaptation is {rung:?}"),
-        Cause::Recovered => tracing::info!(t, "adaptation is back to {rung:?}"),
-        _ => tracing::warn!(t, ?cause, "adaptation fell back to {rung:?}"),
+        Cause::Start => tracing::info!(t, "adaptation is {fallback:?}"),
+        Cause::Recovered => tracing::info!(t, "adaptation is back to {fallback:?}"),
+        _ => tracing::warn!(t, ?cause, "adaptation fell back to {fallback:?}"),
     }
 }

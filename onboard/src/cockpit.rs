@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
+use dmrac_control::math::crossfade::crossfade_weight;
 use dmrac_control::signal::{Observation, Outputs, States};
-use dmrac_control::supervisor::{Order, Status};
+use dmrac_control::status::{Order, Status};
 use dmrac_control::{Command, Dropped, Input};
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -178,7 +179,7 @@ impl Cockpit {
         if let Some((relief, began)) = &mut self.relief {
             *began = began.min(stamp);
             let progress = ((stamp - *began - WARM_UP) / FADE).clamp(0.0, 1.0);
-            command = command.towards(&relief.tick(stamp, input)?, progress * progress * (3.0 - 2.0 * progress));
+            command = command.towards(&relief.tick(stamp, input)?, crossfade_weight(progress));
             self.cues.relief_swap = std::mem::take(&mut relief.swapped);
             self.sent(&command.values());
             if let Some((relief, _)) = self.relief.take_if(|_| progress == 1.0) {

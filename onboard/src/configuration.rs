@@ -1,7 +1,7 @@
 //! A controller's whole configuration, from a file or preset.
 
 use anyhow::{Context, Result, bail};
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Config, Controller, Model};
 use dmrac_proto::client::Credentials;
 use dmrac_proto::model_file;
@@ -35,7 +35,7 @@ impl Configuration {
 
     /// This vehicle, as the origin of what it learns.
     pub fn origin(&self) -> Result<Origin> {
-        Origin::of(&self.control, self.onboard.is_simulated())
+        self.control.origin(self.onboard.is_simulated())
     }
 
     /// Warns of a model that may not suit this vehicle. If `strict`, another airframe's is an error.

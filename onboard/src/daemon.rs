@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dmrac_control::supervisor::{Order, Phase};
+use dmrac_control::status::{Order, Phase};
 use rtrb::RingBuffer;
 use sd_notify::NotifyState;
 

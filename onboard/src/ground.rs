@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use dmrac_control::supervisor::{Order, Phase, Status};
+use dmrac_control::status::{Order, Phase, Status};
 use dmrac_control::{Dropped, Law};
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_settings::files;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Config, Controller, Model};
 use dmrac_proto::model_file;
 use dmrac_settings::files;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dmrac_control::supervisor::Status;
+use dmrac_control::status::Status;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::DEFAULT_NAME;

@@ -11,10 +11,10 @@ use std::f64::consts::{SQRT_2, TAU};
 use std::fmt;
 
 use anyhow::{Result, bail, ensure};
-use dmrac_control::trajectory::{EASE, Jet, Trajectory};
-use dmrac_control::vehicle::Kind;
-use dmrac_control::vehicle::multirotor::Airframe;
-use dmrac_control::waypoints::DENSE;
+use dmrac_control::dynamics::multirotor::airframe::Airframe;
+use dmrac_control::guidance::jet::{EASE, Jet};
+use dmrac_control::guidance::trajectory::Trajectory;
+use dmrac_control::guidance::waypoints::DENSE;
 use dmrac_control::{Config, GRAVITY};
 use nalgebra::Vector3;
 use serde::Serialize;
@@ -117,12 +117,10 @@ const EMPTY: [f64; 2] = [f64::INFINITY, f64::NEG_INFINITY];
 impl Survey {
     /// `config` has been checked. `start` is where the mission begins, if that is known.
     pub fn of(config: &Config, trajectory: &Trajectory, start: Option<&[f64]>) -> Result<Self> {
-        let (airframe, ease, known): (_, _, Vec<Option<f64>>) = match (config.kind()?, start) {
-            (Kind::Linear(system), _) => (None, 0.0, vec![Some(0.0); system.reference_b[0].len()]),
-            (Kind::Multirotor(airframe), Some(start)) => {
-                (Some(airframe), EASE, start.iter().copied().map(Some).collect())
-            }
-            (Kind::Multirotor(airframe), None) => {
+        let (airframe, ease, known): (_, _, Vec<Option<f64>>) = match (&config.multirotor, start) {
+            (None, _) => (None, 0.0, vec![Some(0.0); config.vehicle()?.reference_axes()]),
+            (Some(airframe), Some(start)) => (Some(airframe), EASE, start.iter().copied().map(Some).collect()),
+            (Some(airframe), None) => {
                 let height = config.supervisor.ground.map(|ground| ground + config.supervisor.take_off_height);
                 (Some(airframe), EASE, vec![None, None, height])
             }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use dmrac_control::signal::{Observation, Outputs};
-use dmrac_control::{Adaptive, Command, Config, Controller, Dropped, Input, Model, Output};
+use dmrac_control::{Command, Config, Controller, Dropped, Input, Model, Output, ResidualEstimator};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use crate::Steward;
@@ -19,7 +19,7 @@ pub struct Record {
     /// The distance from the reference.
     pub error: f64,
     pub model: Option<u64>,
-    pub status: dmrac_control::supervisor::Status,
+    pub status: dmrac_control::status::Status,
     /// How many records before this one were lost.
     pub lost: u64,
 }
@@ -30,8 +30,8 @@ pub struct Pilot {
     lost: u64,
     /// Whether a swap has begun since this was last cleared.
     pub(crate) swapped: bool,
-    fitted: Consumer<Box<Adaptive>>,
-    retired: Producer<Box<Adaptive>>,
+    fitted: Consumer<Box<ResidualEstimator>>,
+    retired: Producer<Box<ResidualEstimator>>,
 }
 
 /// The two halves of one flight, which starts with `model` if there is one.
@@ -41,12 +41,12 @@ pub fn crew(config: &Config, model: Option<Model>) -> Result<(Pilot, Steward)> {
 
 /// For a steward that is polled after every tick, a backlog of one is enough, and stays in the processor's cache.
 pub fn crew_with_backlog(config: &Config, model: Option<Model>, backlog: usize) -> Result<(Pilot, Steward)> {
-    let (controller, blueprint) = Controller::new(config, model.as_ref())?;
+    let (controller, factory) = Controller::new(config, model.as_ref())?;
     let (records, recorded) = RingBuffer::new(backlog);
     let (to_pilot, fitted) = RingBuffer::new(1);
     let (retired, from_pilot) = RingBuffer::new(1);
     let pilot = Pilot { controller, records, lost: 0, swapped: false, fitted, retired };
-    Ok((pilot, Steward::new(blueprint, model, recorded, to_pilot, from_pilot)))
+    Ok((pilot, Steward::new(factory, model, recorded, to_pilot, from_pilot)))
 }
 
 impl Pilot {

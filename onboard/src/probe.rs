@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dmrac_control::Input;
-use dmrac_control::pose::{Pose, Rejected};
+use dmrac_control::estimation::pose::{Pose, Rejected};
 use dmrac_proto::address::{Feed, Transport, VehicleLink};
 use dmrac_proto::plant;
 use nalgebra::{UnitQuaternion, Vector3};
@@ -68,7 +68,7 @@ impl Findings {
         let waits = nalgebra::DVector::from_vec(
             steps.filter(|(step, _)| *step <= dropout * usual).map(|(_, waited)| waited).collect(),
         );
-        let ended = self.until - last.0 > dmrac_control::supervisor::STALE.max(dropout * waits.mean());
+        let ended = self.until - last.0 > dmrac_control::signal::STALE.max(dropout * waits.mean());
         let rate_hz = sorted.len() as f64 / (last.0 - first.0).max(1e-9);
         Timing { rate_hz, jitter: waits.variance().sqrt(), dropouts: sorted.len() - waits.len() + usize::from(ended) }
     }

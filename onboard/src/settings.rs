@@ -120,6 +120,6 @@ impl Settings {
 
     /// Unless told otherwise, vehicles of one kind that fly one law learn together.
     pub fn fleet(&self, config: &Config) -> Result<String> {
-        Ok(self.fleet.clone().unwrap_or(format!("{}-{}", config.kind()?.name(), config.law)))
+        Ok(self.fleet.clone().unwrap_or(format!("{}-{}", config.vehicle()?.name(), config.law)))
     }
 }

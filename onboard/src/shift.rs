@@ -1,7 +1,7 @@
 //! The part of the ground crew that belongs to one law and one flight: the steward, and its dealings with the service.
 
 use anyhow::Result;
-use dmrac_control::blend;
+use dmrac_control::math::low_pass::smoothing_factor;
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::{client, v1};
 
@@ -41,7 +41,7 @@ impl Shift {
         demanded.iter().for_each(|own| steward.demand_origin(own.clone()));
         let connect = |url: &String| {
             let endpoint = client::endpoint(url, credentials.as_ref(), &fleet)?;
-            let spec = Some((&steward.blueprint().spec).into());
+            let spec = Some((&steward.factory().spec).into());
             let hello = v1::Hello { vehicle: onboard.name.clone(), fleet, spec, origin: demanded.map(Into::into) };
             anyhow::Ok((Uplink::start(endpoint, hello)?, Keeper::start(path, origin)?))
         };
@@ -68,7 +68,7 @@ impl Shift {
             let Some((uplink, keeper)) = service else { return };
             match event {
                 Event::Tick(record) => {
-                    *square += blend(ERROR_BANDWIDTH, record.stamp - *at) * (record.error.powi(2) - *square);
+                    *square += smoothing_factor(ERROR_BANDWIDTH, record.stamp - *at) * (record.error.powi(2) - *square);
                     *at = record.stamp;
                     let (status, tracking_error) = (Some(record.status.into()), square.sqrt());
                     uplink.report(v1::Condition { status, model: record.model, tracking_error });

@@ -1,12 +1,12 @@
 //! The work that the tick hands off: labelling samples, checking and fitting models, and freeing old ones.
 
 use anyhow::{Context, Result};
-use dmrac_control::config::Freeze;
-use dmrac_control::label::{Labeller, Sample};
-use dmrac_control::origin::Origin;
-use dmrac_control::supervisor::Cause;
-use dmrac_control::swap::Fitter;
-use dmrac_control::{Adaptive, Blueprint, Model};
+use dmrac_control::adaptation::label::{Labeller, Sample};
+use dmrac_control::adaptation::origin::Origin;
+use dmrac_control::adaptation::settings::Freeze;
+use dmrac_control::adaptation::validator::ModelValidator;
+use dmrac_control::status::Cause;
+use dmrac_control::{EstimatorFactory, Model, ResidualEstimator};
 use dmrac_proto::model_file;
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::v1::verdict::Opinion;
@@ -40,9 +40,9 @@ struct Candidate {
 }
 
 pub struct Steward {
-    blueprint: Blueprint,
+    factory: EstimatorFactory,
     labeller: Labeller,
-    fitter: Fitter,
+    validator: ModelValidator,
     /// The newest offer, until the dwell time has passed.
     waiting: Option<Candidate>,
     in_use: Option<u64>,
@@ -50,14 +50,14 @@ pub struct Steward {
     served: Option<u64>,
     /// This vehicle, if it takes only models that were learned on its like.
     vehicle: Option<Origin>,
-    rung_cause: Cause,
+    fallback_cause: Cause,
     ticks: u64,
     training: bool,
     /// Whether the head is yet to be replaced by the trained one, when all adaptation freezes.
     settling: bool,
     records: Consumer<Record>,
-    fitted: Producer<Box<Adaptive>>,
-    retired: Consumer<Box<Adaptive>>,
+    fitted: Producer<Box<ResidualEstimator>>,
+    retired: Consumer<Box<ResidualEstimator>>,
 }
 
 fn verdict(version: u64, opinion: Opinion) -> Event<'static> {
@@ -66,34 +66,34 @@ fn verdict(version: u64, opinion: Opinion) -> Event<'static> {
 
 impl Steward {
     pub(crate) fn new(
-        blueprint: Blueprint,
+        factory: EstimatorFactory,
         model: Option<Model>,
         records: Consumer<Record>,
-        fitted: Producer<Box<Adaptive>>,
-        retired: Consumer<Box<Adaptive>>,
+        fitted: Producer<Box<ResidualEstimator>>,
+        retired: Consumer<Box<ResidualEstimator>>,
     ) -> Self {
         Self {
-            labeller: Labeller::new(blueprint.spec.labels),
+            labeller: Labeller::new(factory.spec.labels),
             in_use: model.as_ref().map(|model| model.version),
-            fitter: Fitter::new(blueprint.clone(), model),
+            validator: ModelValidator::new(factory.clone(), model),
             waiting: None,
             served: None,
             vehicle: None,
-            rung_cause: Cause::Start,
+            fallback_cause: Cause::Start,
             ticks: 0,
-            training: blueprint.law.is_deep() && !blueprint.adaptation.is_frozen(Freeze::Training, 0.0),
-            settling: blueprint.law.freezes_as_trained()
-                && blueprint.adaptation.freeze == Freeze::All
-                && blueprint.adaptation.freeze_at > 0.0,
-            blueprint,
+            training: factory.law.is_deep() && !factory.adaptation.is_frozen(Freeze::Training, 0.0),
+            settling: factory.law.freezes_as_trained()
+                && factory.adaptation.freeze == Freeze::All
+                && factory.adaptation.freeze_at > 0.0,
+            factory,
             records,
             fitted,
             retired,
         }
     }
 
-    pub fn blueprint(&self) -> &Blueprint {
-        &self.blueprint
+    pub fn factory(&self) -> &EstimatorFactory {
+        &self.factory
     }
 
     /// Whether it has any use for a training service.
@@ -113,7 +113,7 @@ impl Steward {
 
     fn decode(&self, file: &[u8]) -> Result<Option<Model>> {
         let model = (!file.is_empty()).then(|| model_file::decode(file)).transpose()?;
-        let fits = model.iter().try_for_each(|model| self.blueprint.spec.check_fits(&model.spec));
+        let fits = model.iter().try_for_each(|model| self.factory.spec.check_fits(&model.spec));
         fits.context("it does not fit this vehicle").map(|()| model)
     }
 
@@ -124,7 +124,7 @@ impl Steward {
 
     /// The same, for all that the service says.
     pub fn hear(&mut self, Offer { model: file, pinned, withdrawn }: Offer) -> Result<()> {
-        let (model, current) = (self.decode(&file)?, self.fitter.current());
+        let (model, current) = (self.decode(&file)?, self.validator.current());
         let learned = model.as_ref().and_then(|model| model.origin.as_ref());
         learned.zip(self.vehicle.as_ref()).map_or(Ok(()), |(learned, vehicle)| learned.check_suits(vehicle))?;
         // A version that is no longer kept is not listed, but the service goes back only if it was withdrawn.
@@ -155,14 +155,14 @@ impl Steward {
                 }));
                 self.deliver(adaptive);
             }
-        } else if let Some(candidate) = self.waiting.take_if(|_| self.training && self.fitter.is_ready()) {
+        } else if let Some(candidate) = self.waiting.take_if(|_| self.training && self.validator.is_ready()) {
             self.weigh(candidate, report);
         }
     }
 
     fn weigh(&mut self, Candidate { model, file, binding }: Candidate, mut report: impl FnMut(Event)) {
         let version = model.as_ref().map(|model| model.version);
-        let (adaptive, ratio) = self.fitter.consider(model, binding);
+        let (adaptive, ratio) = self.validator.consider(model, binding);
         let (outcome, opinion) = match (&adaptive, ratio) {
             (Some(_), _) => (Outcome::Taken, Opinion::Taken),
             (None, Some(..MUCH_WORSE)) => (Outcome::Declined, Opinion::Declined),
@@ -177,8 +177,8 @@ impl Steward {
     }
 
     /// Frozen, a model flies as it was trained, and not with whatever gust the outer layer last saw.
-    fn as_trained(&self) -> Option<Box<Adaptive>> {
-        self.fitter.current().map(|model| self.blueprint.build(Some(model)))
+    fn as_trained(&self) -> Option<Box<ResidualEstimator>> {
+        self.validator.current().map(|model| self.factory.build(Some(model)))
     }
 
     pub(crate) fn catch_up(&mut self, mut report: impl FnMut(Event)) {
@@ -190,19 +190,19 @@ impl Steward {
             if let Some(version) = record.model.filter(|_| record.model != self.in_use) {
                 report(Event::Installed { version, stamp: record.stamp });
             }
-            let cause = record.status.rung_cause;
-            let harmed = cause != self.rung_cause && matches!(cause, Cause::HarmfulModel | Cause::NonFinite);
+            let cause = record.status.fallback_cause;
+            let harmed = cause != self.fallback_cause && matches!(cause, Cause::HarmfulModel | Cause::NonFinite);
             if let Some(version) = self.served.filter(|_| harmed && record.model == self.served) {
                 report(verdict(version, Opinion::Harmed));
             }
-            (self.in_use, self.rung_cause) = (record.model, cause);
-            self.training &= !self.blueprint.adaptation.is_frozen(Freeze::Training, record.observation.t);
+            (self.in_use, self.fallback_cause) = (record.model, cause);
+            self.training &= !self.factory.adaptation.is_frozen(Freeze::Training, record.observation.t);
             if self.training {
                 if record.lost > 0 {
                     record.observation.dt = 0.0;
                 }
                 self.labeller.push(&record.observation).iter().for_each(|sample| report(Event::Sample(sample)));
-                self.fitter.observe(record.observation);
+                self.validator.observe(record.observation);
             }
         }
     }
@@ -217,15 +217,15 @@ impl Steward {
     }
 
     /// Prepares again what a recorded decision gave the tick.
-    pub(crate) fn repeat(&mut self, decision: &Decision) -> Result<Option<Box<Adaptive>>> {
+    pub(crate) fn repeat(&mut self, decision: &Decision) -> Result<Option<Box<ResidualEstimator>>> {
         Ok(match decision.outcome() {
             Outcome::Declined => None,
-            Outcome::Taken => self.fitter.consider(self.decode(&decision.model)?, true).0,
+            Outcome::Taken => self.validator.consider(self.decode(&decision.model)?, true).0,
             Outcome::Settled => self.as_trained(),
         })
     }
 
-    pub(crate) fn deliver(&mut self, adaptive: Box<Adaptive>) {
+    pub(crate) fn deliver(&mut self, adaptive: Box<ResidualEstimator>) {
         drop(self.fitted.push(adaptive));
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use dmrac_control::label::Sample;
+use dmrac_control::adaptation::label::Sample;
 use dmrac_proto::client::{CONNECT_TIMEOUT, explain};
 use dmrac_proto::v1::learning_client::LearningClient;
 use dmrac_proto::v1::{self, Condition, Hello, Offer, Verdict, downlink, uplink};

@@ -1,9 +1,9 @@
 //! Between the gRPC messages and the controller's types.
 
 use anyhow::{Context, Result, bail, ensure};
-use dmrac_control::label::Sample;
-use dmrac_control::origin::{Nominal, Origin};
-use dmrac_control::spec::{ChannelSpec, InputSpec, Labels};
+use dmrac_control::adaptation::label::Sample;
+use dmrac_control::adaptation::origin::{Nominal, Origin};
+use dmrac_control::adaptation::spec::{ChannelSpec, InputSpec, Labels};
 use dmrac_control::{Spec, check};
 
 use crate::{MAX_BATCH, MAX_VERDICTS, v1};

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
 use dmrac_control::signal::{MultirotorInput, Observation, Reference, Situation};
-use dmrac_control::supervisor::Order;
+use dmrac_control::status::Order;
 use dmrac_control::{Input, Spec};
 use nalgebra::{Quaternion, Vector3};
 
@@ -42,7 +42,7 @@ fn unpack(vector: v1::Vector) -> Vector3<f64> {
 impl From<&Input> for v1::tick::Input {
     fn from(input: &Input) -> Self {
         let state = match input {
-            Input::Linear { x, r } => {
+            Input::Vector { x, r } => {
                 return Self::Linear(v1::LinearState { x: x.to_vec(), r: r.as_deref().unwrap_or_default().into() });
             }
             Input::Multirotor(state) => state,
@@ -78,7 +78,7 @@ impl v1::Tick {
     pub fn checked_input(&self) -> Result<Input> {
         let state = match self.input.as_ref().context("a tick has no state")? {
             v1::tick::Input::Linear(v1::LinearState { x, r }) => {
-                return Ok(Input::Linear { x: bounded(x)?, r: Some(bounded(r)?).filter(|r| !r.is_empty()) });
+                return Ok(Input::Vector { x: bounded(x)?, r: Some(bounded(r)?).filter(|r| !r.is_empty()) });
             }
             v1::tick::Input::Multirotor(state) => state,
         };

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::features::{Basis, Deep};
-use dmrac_control::model::{Calibration, Extractor, Prior, Scaling};
-use dmrac_control::network::Layer;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::features::{Basis, Deep};
+use dmrac_control::adaptation::model::{Calibration, Extractor, Prior, Scaling};
+use dmrac_control::adaptation::network::Layer;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Model, Spec};
 use nalgebra::DMatrix;
 use safetensors::tensor::TensorView;

@@ -1,28 +1,28 @@
 //! The supervisor's states, on the wire and in logs.
 
-use dmrac_control::supervisor::{Alerts, Cause, Phase, Rung, Status};
+use dmrac_control::status::{Alerts, Cause, FallbackLevel, Phase, Status};
 
 use crate::v1;
 
 macro_rules! mirror {
-    ($name:ident: $($variant:ident)*) => {
-        impl From<$name> for v1::$name {
+    ($name:ident as $wire:ident: $($variant:ident)*) => {
+        impl From<$name> for v1::$wire {
             fn from(value: $name) -> Self {
                 match value { $($name::$variant => Self::$variant),* }
             }
         }
 
-        impl From<v1::$name> for $name {
-            fn from(value: v1::$name) -> Self {
-                match value { $(v1::$name::$variant => Self::$variant),* }
+        impl From<v1::$wire> for $name {
+            fn from(value: v1::$wire) -> Self {
+                match value { $(v1::$wire::$variant => Self::$variant),* }
             }
         }
     };
 }
 
-mirror!(Phase: Standby Grounded TakeOff Mission Hold Landing Descending HandedBack);
-mirror!(Rung: Full FeatureFree Baseline);
-mirror!(Cause: Start Operator Pilot Arrived Touchdown Timeout StaleState StateBack ReferenceStopped ReferenceBack
+mirror!(Phase as Phase: Standby Grounded TakeOff Mission Hold Landing Descending HandedBack);
+mirror!(FallbackLevel as Rung: Full FeatureFree Baseline);
+mirror!(Cause as Cause: Start Operator Pilot Arrived Touchdown Timeout StaleState StateBack ReferenceStopped ReferenceBack
     NonFinite LargeError Oscillation HarmfulModel Recovered LostHeartbeat UnsafeParameter InvalidEstimate FeedDisagrees
     UnprovenModel Tumbled Falling GroundUncertain TakeOffRefused NoLiftOff InconsistentState
     WrongResponse PositionJump);
@@ -32,8 +32,8 @@ impl From<Status> for v1::Status {
         Self {
             phase: v1::Phase::from(status.phase).into(),
             phase_cause: v1::Cause::from(status.phase_cause).into(),
-            rung: v1::Rung::from(status.rung).into(),
-            rung_cause: v1::Cause::from(status.rung_cause).into(),
+            rung: v1::Rung::from(status.fallback).into(),
+            rung_cause: v1::Cause::from(status.fallback_cause).into(),
             alerts: status.alerts.0,
         }
     }
@@ -44,8 +44,8 @@ impl From<v1::Status> for Status {
         Self {
             phase: status.phase().into(),
             phase_cause: status.phase_cause().into(),
-            rung: status.rung().into(),
-            rung_cause: status.rung_cause().into(),
+            fallback: status.rung().into(),
+            fallback_cause: status.rung_cause().into(),
             alerts: Alerts(status.alerts),
         }
     }

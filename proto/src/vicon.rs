@@ -1,6 +1,6 @@
 //! Vicon Tracker's UDP object stream. `docs/real-vehicle.md` gives the layout.
 
-use dmrac_control::pose::Pose;
+use dmrac_control::estimation::pose::Pose;
 use nalgebra::{UnitQuaternion, Vector3};
 
 pub const DEFAULT_PORT: u16 = 51001;

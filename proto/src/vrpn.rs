@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use dmrac_control::pose::Pose;
+use dmrac_control::estimation::pose::Pose;
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 
 pub const DEFAULT_PORT: u16 = 3883;

@@ -1,6 +1,6 @@
 //! The Vicon, VRPN and MAVLink codecs.
 
-use dmrac_control::pose::Pose;
+use dmrac_control::estimation::pose::Pose;
 use dmrac_control::signal::Steering;
 use dmrac_proto::address::{Feed, Transport, VehicleLink};
 use dmrac_proto::autopilot::dialect::{MavFrame, MavMessage, ODOMETRY_DATA};

@@ -1,5 +1,5 @@
 use dmrac_control::signal::Steering;
-use dmrac_control::supervisor::{Phase, Status};
+use dmrac_control::status::{Phase, Status};
 use dmrac_control::{Command, Input};
 use dmrac_proto::plant::*;
 use nalgebra::{UnitQuaternion, Vector3};
@@ -80,7 +80,7 @@ fn a_command_has_only_its_own_keys_and_then_the_phase_and_the_fallback() {
             steered(Steering::Attitude(UnitQuaternion::identity())),
             r#"{"t":1.5,"thrust":4.9,"attitude":{"w":1.0,"x":0.0,"y":0.0,"z":0.0}}"#,
         ),
-        (Command::Linear { u: [2.0].into_iter().collect() }, r#"{"t":1.5,"u":[2.0]}"#),
+        (Command::Vector { u: [2.0].into_iter().collect() }, r#"{"t":1.5,"u":[2.0]}"#),
     ];
     for (command, text) in cases {
         let mut datagram = Vec::new();

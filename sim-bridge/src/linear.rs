@@ -1,10 +1,11 @@
 //! A linear plant `x' = Ax + B(actuator + f) + wing rock`, with a lagging and limited actuator.
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::delay::{Lag, steps};
+use dmrac_control::dynamics::actuator::{Lag, steps};
+use dmrac_control::dynamics::linear::flow::Flow;
+use dmrac_control::dynamics::linear::system::{Matrices, System, plant_matrices};
+use dmrac_control::guidance::trajectory::Trajectory;
 use dmrac_control::signal::{Outputs, zeros};
-use dmrac_control::trajectory::Trajectory;
-use dmrac_control::vehicle::linear::{Flow, Matrices, System, plant_matrices};
 use dmrac_control::{Command, Input, check};
 use nalgebra::{DMatrix, DVector, DVectorView};
 use serde::Deserialize;
@@ -120,12 +121,12 @@ impl Parameters {
 
 impl Plant for Linear {
     fn neutral(&self) -> Command {
-        Command::Linear { u: zeros(self.actuator.len()) }
+        Command::Vector { u: zeros(self.actuator.len()) }
     }
 
     fn measure(&mut self, t: f64) -> Input {
         let x = self.x.iter().map(|state| state + self.random.normal(self.noise)).collect();
-        Input::Linear { x, r: self.supplies_reference.then(|| self.reference_command(t)) }
+        Input::Vector { x, r: self.supplies_reference.then(|| self.reference_command(t)) }
     }
 
     fn advance(&mut self, t: f64, dt: f64, command: &Outputs) {

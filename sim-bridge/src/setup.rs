@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use dmrac_control::check;
-use dmrac_control::delay::MAX_DELAY;
-use dmrac_control::trajectory::Trajectory;
+use dmrac_control::dynamics::actuator::MAX_DELAY;
+use dmrac_control::guidance::trajectory::Trajectory;
 use serde::Deserialize;
 
 use crate::quadrotor::{Airframe, Faults};

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::mem::discriminant;
 
 use anyhow::{Result, bail, ensure};
-use dmrac_control::delay::DelayLine;
-use dmrac_control::vehicle::Kind;
+use dmrac_control::dynamics::actuator::DelayLine;
 use dmrac_control::{Command, Config, Input};
 
 use crate::Setup;
@@ -33,15 +32,19 @@ impl Simulation {
     /// `controller` says what kind of command will come, and what the score is measured against. Errors name a key.
     pub fn new(setup: &Setup, controller: &Config, seed: u64) -> Result<Self> {
         setup.check()?;
-        let plant: Box<dyn Plant> = match (&setup.quadrotor, &setup.linear, controller.kind()?) {
-            (Some(airframe), None, Kind::Multirotor(nominal)) => {
+        let plant: Box<dyn Plant> = match (&setup.quadrotor, &setup.linear, &controller.multirotor, &controller.linear)
+        {
+            (Some(airframe), None, Some(nominal), _) => {
                 Box::new(Quadrotor::new(setup, airframe, nominal, &controller.trajectory, seed)?)
             }
-            (None, Some(parameters), Kind::Linear(system)) => {
+            (None, Some(parameters), _, Some(system)) => {
                 Box::new(Linear::new(setup, parameters, system, &controller.trajectory, seed)?)
             }
-            (_, _, kind) => {
-                bail!("quadrotor, linear: give exactly one of these tables, to suit the {} controller", kind.name())
+            _ => {
+                bail!(
+                    "quadrotor, linear: give exactly one of these tables, to suit the {} controller",
+                    controller.vehicle()?.name()
+                )
             }
         };
         let ticks = |seconds: f64| (seconds * setup.rate).round();
@@ -101,7 +104,7 @@ impl Simulation {
     /// Sends a command now. It holds until the next.
     pub fn command(&mut self, command: &Command) -> Result<()> {
         let fits = match (command, &self.plant.neutral()) {
-            (Command::Linear { u }, Command::Linear { u: neutral }) => u.len() == neutral.len(),
+            (Command::Vector { u }, Command::Vector { u: neutral }) => u.len() == neutral.len(),
             (Command::Multirotor { steering, .. }, Command::Multirotor { steering: neutral, .. }) => {
                 discriminant(steering) == discriminant(neutral)
             }

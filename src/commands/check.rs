@@ -38,15 +38,7 @@ struct FlightPath {
 fn controller(source: &str) -> Result<Description> {
     let (Configuration { control, .. }, path) =
         Configuration::read_for_flight(Document::load(Kind::Controller, source)?)?;
-    let vehicle = match control.kind()? {
-        dmrac_control::vehicle::Kind::Multirotor(airframe) => format!(
-            "a multirotor of {} kg with {} N of thrust, {} s of delay and {} s of motor lag, commanding {:?}",
-            airframe.mass, airframe.max_thrust, airframe.delay, airframe.motor_lag, airframe.command
-        ),
-        dmrac_control::vehicle::Kind::Linear(system) => {
-            format!("a linear plant with {} states and {} inputs", system.a.len(), system.b[0].len())
-        }
-    };
+    let vehicle = control.vehicle()?.describe();
     Ok(Description { summary: format!("{} on {vehicle}", control.law), path: Some(path), paths: Vec::new() })
 }
 

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use dmrac_control::law::LAWS;
+use dmrac_control::adaptation::laws::LAWS;
 use dmrac_lab::{Scenario, compare};
 
 use super::flags::{self, Assignments, Seeds};

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use dmrac_control::law::LAWS;
+use dmrac_control::adaptation::laws::LAWS;
 use dmrac_onboard::Configuration;
 use dmrac_settings::{Document, Kind};
 use serde_json::json;
@@ -31,11 +31,11 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut document = Document::load(Kind::Controller, &config)?;
     arguments.controller.apply(&mut document, "")?;
     arguments.assignments.apply(&mut document)?;
-    let blueprint = Configuration::read(document)?.control.check()?;
-    output.text(format!("[gains.{}]", blueprint.law.name))?;
-    blueprint.gains().iter().try_for_each(|gain| {
+    let factory = Configuration::read(document)?.control.check()?;
+    output.text(format!("[gains.{}]", factory.law.name))?;
+    factory.gains().iter().try_for_each(|gain| {
         output
-            .object(&json!({"law": blueprint.law.name, "gain": gain.name, "value": gain.value, "about": gain.about}))?;
+            .object(&json!({"law": factory.law.name, "gain": gain.name, "value": gain.value, "about": gain.about}))?;
         let rounded: f64 = format!("{:.3e}", gain.value).parse()?;
         output.text(format!("{:36} # {}", format!("{} = {rounded:?}", gain.name), gain.about))
     })

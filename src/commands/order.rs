@@ -51,7 +51,7 @@ pub fn run(Arguments { order, name }: Arguments, output: Output) -> Result<()> {
     let status = report.status;
     output.text(format!(
         "{}: {:?} ({:?}), {} with {model}, adaptation {:?}",
-        report.name, status.phase, status.phase_cause, report.law, status.rung
+        report.name, status.phase, status.phase_cause, report.law, status.fallback
     ))?;
     status.alerts.iter().try_for_each(|alert| output.text(format!("  {}", alert.message())))
 }

@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::pose::Pose;
+use dmrac_control::estimation::pose::Pose;
 use dmrac_onboard::Configuration;
 use dmrac_onboard::mavlink::{Check, Verdict};
 use dmrac_onboard::probe::{self, Findings, Target, Timing};

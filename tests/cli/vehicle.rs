@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use dmrac_control::pose::Pose;
+use dmrac_control::estimation::pose::Pose;
 use dmrac_lab::Scenario;
 use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader};
 use dmrac_proto::{vicon, vrpn};

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use dmrac_control::Spec;
-use dmrac_control::label::{PERIOD, Sample};
-use dmrac_control::supervisor::{Phase, Status};
+use dmrac_control::adaptation::label::{PERIOD, Sample};
+use dmrac_control::status::{Phase, Status};
 use dmrac_lab::Scenario;
 use dmrac_lab::flight::Sortie;
 use dmrac_onboard::Uplink;

@@ -4,10 +4,10 @@ use std::hint::black_box;
 
 use anyhow::Result;
 use dmrac_control::Spec;
-use dmrac_control::label::{PERIOD, Sample};
-use dmrac_control::network::{Layer, Network};
+use dmrac_control::adaptation::label::{PERIOD, Sample};
+use dmrac_control::adaptation::network::{Layer, Network};
+use dmrac_control::adaptation::spec::{ChannelSpec, InputSpec, Labels};
 use dmrac_control::signal::States;
-use dmrac_control::spec::{ChannelSpec, InputSpec, Labels};
 use dmrac_offboard::learner::{Learner, Settings, Source};
 
 use super::{Times, wave};

@@ -6,7 +6,7 @@ mod learning;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use dmrac_control::law::LAWS;
+use dmrac_control::adaptation::laws::LAWS;
 use serde::Serialize;
 
 #[derive(Serialize)]

@@ -7,9 +7,10 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
-use dmrac_control::delay::Lag;
-use dmrac_control::model::Calibration;
-use dmrac_control::{GRAVITY, blend};
+use dmrac_control::GRAVITY;
+use dmrac_control::adaptation::model::Calibration;
+use dmrac_control::dynamics::actuator::Lag;
+use dmrac_control::math::low_pass::smoothing_factor;
 use nalgebra::{SMatrix, SVector, Vector3};
 
 use super::Recording;
@@ -100,7 +101,7 @@ fn curve(recordings: &[Recording]) -> Result<Fit> {
     let curves = CURVES.map(|(squared, battery)| Calibration { squared, battery, ..Calibration::linear(1.0) });
     // Of each curve's drive and then the outcome: the sums, and the products about each flight's own means.
     let (mut totals, mut scatter, share) =
-        (SVector::<f64, 8>::zeros(), SMatrix::<f64, 8, 8>::zeros(), blend(SLOW, STEP));
+        (SVector::<f64, 8>::zeros(), SMatrix::<f64, 8, 8>::zeros(), smoothing_factor(SLOW, STEP));
     // The sums of the command and the force after each second, and that of the squared side force.
     let (mut history, mut steps, mut side, mut side_squares) = (Vec::new(), 0_usize, Vector3::zeros(), 0.0);
     for recording in recordings {
@@ -172,7 +173,7 @@ fn best_timing(folds: &[Products]) -> Option<Timing> {
 }
 
 fn fast_products(recordings: &[Recording], curve: &Calibration) -> Result<Vec<Products>> {
-    let (lags, share) = (LAGS.map(|lag| Lag::new(lag, STEP)), blend(FAST, STEP));
+    let (lags, share) = (LAGS.map(|lag| Lag::new(lag, STEP)), smoothing_factor(FAST, STEP));
     let (mut filters, mut motors, mut past) = ([SVector::<f64, 6>::zeros(); 2], [0.0; LAGS.len()], VecDeque::new());
     let (mut folds, mut seconds) = (vec![Products::default(); FOLDS], 0.0);
     let mut visit = |since: f64, outcome: Outcome, _, moment: &Moment| {

@@ -9,7 +9,7 @@
 //! Each uncertainty is the half-width of an interval that is meant to hold the truth in at least 95% of flights.
 
 use anyhow::Result;
-use dmrac_control::model::Calibration;
+use dmrac_control::adaptation::model::Calibration;
 use serde::Serialize;
 
 use super::Recording;

@@ -1,11 +1,11 @@
 //! Scores a model on a flight: each head is fitted to the first half, and predicts the second.
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::features::{Deep, Features};
-use dmrac_control::label::Sample;
-use dmrac_control::law::LAWS;
-use dmrac_control::model::Calibration;
-use dmrac_control::spec::Labels;
+use dmrac_control::adaptation::features::{Deep, Features};
+use dmrac_control::adaptation::label::Sample;
+use dmrac_control::adaptation::laws::LAWS;
+use dmrac_control::adaptation::model::Calibration;
+use dmrac_control::adaptation::spec::Labels;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use serde::Serialize;

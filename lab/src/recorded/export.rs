@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use dmrac_control::Input;
-use dmrac_control::supervisor::Status;
+use dmrac_control::status::Status;
 use dmrac_onboard::log::Reader;
 use dmrac_proto::status::word;
 use dmrac_proto::v1;
@@ -52,8 +52,9 @@ pub fn write(log: Reader, out: impl Write) -> Result<u64> {
         }
         let battery = if let Input::Multirotor(state) = &input { state.battery } else { None };
         let numbers: Vec<&[f64]> = groups.iter().map(|group| group.2).collect();
-        let (phase, rung, microseconds) = (word(status.phase), word(status.rung), f64::from(tick.nanoseconds) / 1e3);
-        let row = (tick.t, tick.number, numbers, battery, phase, rung, tick.model, microseconds);
+        let (phase, fallback, microseconds) =
+            (word(status.phase), word(status.fallback), f64::from(tick.nanoseconds) / 1e3);
+        let row = (tick.t, tick.number, numbers, battery, phase, fallback, tick.model, microseconds);
         // As an I/O error, a reader that has left is told from a failure.
         table.serialize(row).map_err(|error| match error.kind() {
             csv::ErrorKind::Io(cause) => std::io::Error::new(cause.kind(), cause.to_string()).into(),

@@ -5,9 +5,9 @@
 
 use std::collections::VecDeque;
 
-use dmrac_control::label::{Labeller, Sample};
+use dmrac_control::adaptation::label::{Labeller, Sample};
+use dmrac_control::adaptation::spec::Labels;
 use dmrac_control::signal::{Observation, Outputs, zeros};
-use dmrac_control::spec::Labels;
 
 const LEVEL: f64 = 0.9;
 /// The width of a normal distribution's band, for when too few misses are known.

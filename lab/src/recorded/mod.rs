@@ -14,9 +14,9 @@ pub mod train;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::label::{Labeller, Sample};
-use dmrac_control::model::Calibration;
-use dmrac_control::origin::{Nominal, Origin};
+use dmrac_control::adaptation::label::{Labeller, Sample};
+use dmrac_control::adaptation::model::Calibration;
+use dmrac_control::adaptation::origin::Nominal;
 use dmrac_control::signal::Observation;
 use dmrac_control::{Config, Spec};
 use dmrac_onboard::log::{Entry, Reader, Replay, Substitute};
@@ -66,7 +66,7 @@ impl Recording {
         let at_first = log.setup.simulated;
         let turns_out =
             at_first == Some(false) && log.any(|entry| matches!(entry, Ok(Entry::Event(event)) if event.simulated));
-        Ok((Origin::of(&config, false)?.vehicle, at_first.map(|simulated| simulated || turns_out)))
+        Ok((config.origin(false)?.vehicle, at_first.map(|simulated| simulated || turns_out)))
     }
 
     /// A multirotor's flight, tick by tick.

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::delay::Lag;
-use dmrac_control::model::Calibration;
+use dmrac_control::adaptation::model::Calibration;
+use dmrac_control::adaptation::spec::Labels;
+use dmrac_control::dynamics::actuator::Lag;
 use dmrac_control::signal::{Observation, zeros};
-use dmrac_control::spec::Labels;
 use dmrac_control::{GRAVITY, Input, Spec};
 use dmrac_onboard::log::Reader;
 use dmrac_settings::sheet::Sheet;

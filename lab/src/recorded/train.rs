@@ -1,8 +1,8 @@
 //! Runs the service's learner on recorded flights.
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::model::Calibration;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::model::Calibration;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Config, Model, Spec};
 use dmrac_offboard::learner::{Learner, Settings, Source};
 

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::label::Sample;
-use dmrac_control::supervisor::{Phase, Rung, Status};
-use dmrac_control::{Adaptive, Model, Spec};
+use dmrac_control::adaptation::label::Sample;
+use dmrac_control::status::{FallbackLevel, Phase, Status};
+use dmrac_control::{Model, ResidualEstimator, Spec};
 use dmrac_onboard::log::{Entry, Reader, Replay};
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::{model_file, v1};
@@ -103,7 +103,7 @@ pub struct Digest {
     pub(super) timing: [Series<[f64; 2], 1000>; 2],
     pub(super) readings: Series<(Reading, Phase), 1500>,
     pub(super) insights: Series<Insight, 400>,
-    pub(super) modes: Series<(f64, Phase, Rung), 1000>,
+    pub(super) modes: Series<(f64, Phase, FallbackLevel), 1000>,
     pub(super) swaps: Series<f64, 500>,
     pub(super) events: Vec<(f64, String)>,
     pub(super) more_events: usize,
@@ -120,7 +120,7 @@ struct Carry {
     version: Option<u64>,
 }
 
-fn insight(t: f64, adaptive: &mut Adaptive, recent: &VecDeque<Sample>) -> Insight {
+fn insight(t: f64, adaptive: &mut ResidualEstimator, recent: &VecDeque<Sample>) -> Insight {
     let layout = adaptive.layout();
     let mut gram = DMatrix::zeros(layout.terms(), layout.terms());
     for sample in recent {
@@ -193,7 +193,7 @@ impl Digest {
 
     fn add(&mut self, tick: &v1::Tick, replay: &mut Replay, carry: &mut Carry) -> Result<()> {
         let (seen, input, summary) = (tick.checked_observation(&self.spec)?, tick.checked_input()?, &mut self.summary);
-        let (t, Status { phase, rung, .. }) =
+        let (t, Status { phase, fallback, .. }) =
             (tick.t - *carry.start.get_or_insert(tick.t), tick.status.unwrap_or_default().into());
         (summary.seconds, summary.ticks_missing) = (t, tick.number.saturating_sub(summary.ticks));
         if std::mem::replace(&mut carry.version, tick.model) != tick.model && summary.ticks > 0 {
@@ -201,8 +201,8 @@ impl Digest {
             self.swaps.sample(|| t);
         }
         summary.ticks += 1;
-        if self.modes.rows.last().is_none_or(|last| (last.1, last.2) != (phase, rung)) {
-            self.modes.sample(|| (t, phase, rung));
+        if self.modes.rows.last().is_none_or(|last| (last.1, last.2) != (phase, fallback)) {
+            self.modes.sample(|| (t, phase, fallback));
         }
         let time = [t, f64::from(tick.nanoseconds) / 1e3];
         self.timing[0].sample(|| time);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use dmrac_control::Model;
-use dmrac_control::features::{Basis, Deep};
+use dmrac_control::adaptation::features::{Basis, Deep};
 use dmrac_proto::status::word;
 use maud::{Markup, html};
 use nalgebra::DMatrix;
@@ -87,8 +87,10 @@ fn timing(Digest { timing, .. }: &Digest) -> Value {
 fn timeline(Digest { modes, swaps, summary, .. }: &Digest) -> Value {
     let ends = modes.rows.iter().skip(1).map(|row| row.0).chain([summary.seconds]);
     let mut spans = Vec::new();
-    for ((start, phase, rung), end) in modes.rows.iter().zip(ends) {
-        spans.extend([("phase", word(phase)), ("adaptation", word(rung))].map(|(row, name)| (row, name, *start, end)));
+    for ((start, phase, fallback), end) in modes.rows.iter().zip(ends) {
+        spans.extend(
+            [("phase", word(phase)), ("adaptation", word(fallback))].map(|(row, name)| (row, name, *start, end)),
+        );
     }
     let bar = |(index, (row, name)): (usize, (&str, &String))| {
         let own = spans.iter().filter(|span| span.1 == *name);
@@ -163,7 +165,7 @@ fn features(digests: &[Digest], model: &Model) -> Markup {
     let near = embedding::neighbourhoods(&values, &principal);
 
     // A regime is a phase, and within the mission a third of the samples by the size of the residual.
-    let size = |sample: &dmrac_control::label::Sample| {
+    let size = |sample: &dmrac_control::adaptation::label::Sample| {
         sample.label.iter().take(model.spec.channels[0].outputs).map(|x| x * x).sum::<f64>()
     };
     let mut sizes: Vec<f64> = samples.iter().map(|(_, sample, _)| size(sample)).collect();

@@ -4,7 +4,7 @@
 mod allocator;
 
 use dmrac_control::Input;
-use dmrac_control::law::LAWS;
+use dmrac_control::adaptation::laws::LAWS;
 use dmrac_onboard::{Event, crew};
 use dmrac_proto::{model_file, plant};
 
@@ -14,7 +14,7 @@ use crate::{flight, scenario};
 fn spoiled(input: &Input, value: f64) -> Input {
     let mut input = input.clone();
     match &mut input {
-        Input::Linear { x, .. } => x[0] = value,
+        Input::Vector { x, .. } => x[0] = value,
         Input::Multirotor(state) => state.velocity.x = value,
     }
     input
@@ -34,7 +34,7 @@ fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
         assert_eq!(calls, 0, "at tick {tick}");
         rig.simulation.advance();
         relief.take_if(|_| tick == 600).into_iter().for_each(|pilot| rig.intercom.relieve(pilot));
-        assert!(tick != 1000 || rig.intercom.order(dmrac_control::supervisor::Order::Land));
+        assert!(tick != 1000 || rig.intercom.order(dmrac_control::status::Order::Land));
         phases.push(rig.status().phase);
     }
     phases.dedup();

@@ -1,7 +1,7 @@
 //! What vehicles gain from each other, and what they cannot do to each other. `--nocapture` prints the figures.
 
 use dmrac_control::Model;
-use dmrac_control::label::Sample;
+use dmrac_control::adaptation::label::Sample;
 use dmrac_lab::Scenario;
 use dmrac_lab::compare::geometric_mean;
 use dmrac_lab::flight::{Sortie, fly};

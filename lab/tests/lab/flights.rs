@@ -1,4 +1,4 @@
-use dmrac_control::law::LAWS;
+use dmrac_control::adaptation::laws::LAWS;
 use dmrac_lab::flight::fly;
 
 use crate::{NO_TRAINING, SHORT, error, flight, scenario};

@@ -2,7 +2,7 @@
 
 use dmrac_control::Command;
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::{Alert, Cause, Order, Phase, Rung};
+use dmrac_control::status::{Alert, Cause, FallbackLevel, Order, Phase};
 use nalgebra::{UnitQuaternion, Vector3};
 
 use crate::models::{FAN_MODEL, WINDY_MODEL};
@@ -170,13 +170,13 @@ fn a_model_acts_only_once_it_has_predicted_this_flight_better_than_none() {
     let fly = |name: &str, file: &[u8], changes: &[&str]| {
         let mut rig = Rig::of(&scenario(name, changes), dmrac_proto::model_file::decode(file).ok(), 0);
         let first = rig.fly(0.2, calm);
-        assert_eq!(first.rung, Rung::FeatureFree);
-        rig.fly(8.0, calm).rung
+        assert_eq!(first.fallback, FallbackLevel::FeatureFree);
+        rig.fly(8.0, calm).fallback
     };
-    assert_eq!(fly("fan", &FAN_MODEL, &[]), Rung::Full);
+    assert_eq!(fly("fan", &FAN_MODEL, &[]), FallbackLevel::Full);
     assert_eq!(
         fly("hummingbird", &WINDY_MODEL, &["wind.velocity=[0,0,0]", "controller.adaptation.freeze=all"]),
-        Rung::FeatureFree
+        FallbackLevel::FeatureFree
     );
 }
 

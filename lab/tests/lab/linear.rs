@@ -1,7 +1,7 @@
 //! What a linear plant reports, and what it survives.
 
 use dmrac_control::signal::{Outputs, States};
-use dmrac_control::supervisor::{Alert, Alerts};
+use dmrac_control::status::{Alert, Alerts};
 use dmrac_control::{Controller, Input};
 
 use crate::scenario;
@@ -13,12 +13,12 @@ fn fly(changes: &[&str], spoil: impl Fn(usize, &mut States, &mut Option<Outputs>
     let (mut simulation, mut alerts, mut angles) =
         (scenario.simulations(0).next().unwrap().unwrap(), Alerts(0), vec![]);
     for tick in 0..2000 {
-        let Some((stamp, Input::Linear { mut x, mut r })) = simulation.measure().filter(|_| !simulation.is_over())
+        let Some((stamp, Input::Vector { mut x, mut r })) = simulation.measure().filter(|_| !simulation.is_over())
         else {
             break;
         };
         spoil(tick, &mut x, &mut r);
-        let Ok(output) = controller.tick(stamp, &Input::Linear { x, r }) else { break };
+        let Ok(output) = controller.tick(stamp, &Input::Vector { x, r }) else { break };
         simulation.command(&output.command).unwrap();
         simulation.advance();
         alerts.0 |= controller.status().alerts.0;
@@ -29,7 +29,7 @@ fn fly(changes: &[&str], spoil: impl Fn(usize, &mut States, &mut Option<Outputs>
 
 #[test]
 fn divergence_lasting_saturation_and_a_binding_projection_are_reported_and_a_sound_flight_is_silent() {
-    for law in dmrac_control::law::LAWS.iter().map(|law| format!("controller.law={}", law.name)) {
+    for law in dmrac_control::adaptation::laws::LAWS.iter().map(|law| format!("controller.law={}", law.name)) {
         assert_eq!(fly(&[&law], |_, _, _| {}).0, Alerts(0), "{law}");
         assert!(fly(&[&law, "controller.adaptation.bound=0.05"], |_, _, _| {}).0.has(Alert::WeightsAtBound), "{law}");
     }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use dmrac_control::Input;
-use dmrac_control::law::LAWS;
-use dmrac_control::supervisor::Order;
+use dmrac_control::adaptation::laws::LAWS;
+use dmrac_control::status::Order;
 use dmrac_lab::flight::Sortie;
 use dmrac_lab::recorded::replay::{check, predict};
 use dmrac_lab::report::{self, Digest};
@@ -65,7 +65,7 @@ fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
             .iter()
             .filter(|order| order.0 == tick)
             .for_each(|order| assert!(intercom.order(order.1)));
-        assert!(tick % 7 != 0 || cockpit.tick(stamp, &Input::Linear { x: Default::default(), r: None }).is_err());
+        assert!(tick % 7 != 0 || cockpit.tick(stamp, &Input::Vector { x: Default::default(), r: None }).is_err());
         simulation.command(&cockpit.tick(stamp, &input).unwrap()).unwrap();
         simulation.advance();
         if let Some((_, law)) = [(800, "predictive"), (1200, "indi")].iter().find(|change| change.0 == tick) {

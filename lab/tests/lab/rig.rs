@@ -1,7 +1,7 @@
 //! A quadrotor and its controller in lock step, with a place to spoil what passes between them.
 
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::{Alerts, Phase, Status};
+use dmrac_control::status::{Alerts, Phase, Status};
 use dmrac_control::{Command, Input, Model};
 use dmrac_lab::Scenario;
 use dmrac_onboard::{Cockpit, Event, Intercom, Steward, crew};

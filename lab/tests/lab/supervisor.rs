@@ -2,7 +2,7 @@
 
 use dmrac_control::Input;
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::{Alert, Cause, Order, Phase, Rung};
+use dmrac_control::status::{Alert, Cause, FallbackLevel, Order, Phase};
 use dmrac_onboard::crew;
 use nalgebra::Vector3;
 
@@ -93,7 +93,11 @@ fn a_reference_that_stops_means_hold_and_then_land() {
     rig.fly(1.0, silent);
     assert_eq!(rig.phase_after(Phase::Mission, calm), 0.01);
     rig.fly(4.0, calm);
-    assert!(rig.simulation.truth().error() < 0.05 && rig.sharpest(400) < 8.0 && rig.status().rung == Rung::Full);
+    assert!(
+        rig.simulation.truth().error() < 0.05
+            && rig.sharpest(400) < 8.0
+            && rig.status().fallback == FallbackLevel::Full
+    );
     assert!((rig.phase_after(Phase::Landing, silent) - 5.26).abs() < 0.03);
 }
 
@@ -101,14 +105,19 @@ fn a_reference_that_stops_means_hold_and_then_land() {
 fn an_error_that_stays_walks_down_the_whole_ladder() {
     let model = dmrac_proto::model_file::decode(&FAN_MODEL).ok();
     let mut rig = Rig::of(&scenario("fan", &["crash_error=1000", "controller.supervisor.max_error=0.15"]), model, 0);
-    assert_eq!(rig.fly(12.0, calm).rung, Rung::Full);
+    assert_eq!(rig.fly(12.0, calm).fallback, FallbackLevel::Full);
     // The reference slips away ever faster, without saying so in its velocity.
     let seconds = std::cell::Cell::new(0.0);
     let away = |state: &mut MultirotorInput| {
         state.reference.as_mut().unwrap().position.x += 0.25 * f64::powi(seconds.replace(seconds.get() + 0.01), 2);
     };
-    assert!(rig.until(|status| (status.rung, status.rung_cause) == (Rung::FeatureFree, Cause::LargeError), away) < 2.0);
-    assert!(rig.until(|status| status.rung == Rung::Baseline, away) < 1.02);
+    assert!(
+        rig.until(
+            |status| (status.fallback, status.fallback_cause) == (FallbackLevel::FeatureFree, Cause::LargeError),
+            away
+        ) < 2.0
+    );
+    assert!(rig.until(|status| status.fallback == FallbackLevel::Baseline, away) < 1.02);
     assert_eq!(rig.estimate, 0.0);
     assert!(rig.phase_after(Phase::Hold, away) < 1.02);
     assert!(rig.phase_after(Phase::Landing, away) < 5.02);
@@ -167,7 +176,8 @@ fn a_step_of_the_reference_is_no_fault() {
     rig.fly(2.0, calm);
     let status = rig.fly(8.0, |state| state.reference.as_mut().unwrap().position.x += 8.0);
     assert!(
-        (status.phase, status.rung_cause) == (Phase::Mission, Cause::Start) && (rig.position().x - 8.0).abs() < 0.02
+        (status.phase, status.fallback_cause) == (Phase::Mission, Cause::Start)
+            && (rig.position().x - 8.0).abs() < 0.02
     );
 }
 
@@ -175,9 +185,17 @@ fn a_step_of_the_reference_is_no_fault() {
 fn an_oscillation_drops_the_adaptation_that_drives_it_for_good() {
     let gains = ["controller.law=pid", "controller.gains=[]", "controller.gains.pid.rotation_rate=900"];
     let mut rig = Rig::new("hummingbird", &[&["trajectory.hover={}"], &gains[..]].concat());
-    assert!(rig.until(|status| (status.rung, status.rung_cause) == (Rung::Baseline, Cause::Oscillation), calm) < 5.0);
+    assert!(
+        rig.until(
+            |status| (status.fallback, status.fallback_cause) == (FallbackLevel::Baseline, Cause::Oscillation),
+            calm
+        ) < 5.0
+    );
     let status = rig.fly(20.0, calm);
-    assert!((status.phase, status.rung) == (Phase::Mission, Rung::Baseline) && rig.simulation.truth().error() < 0.1);
+    assert!(
+        (status.phase, status.fallback) == (Phase::Mission, FallbackLevel::Baseline)
+            && rig.simulation.truth().error() < 0.1
+    );
 }
 
 #[test]
@@ -189,15 +207,21 @@ fn calm_brings_back_the_adaptation_that_a_large_error_dropped() {
     let slipped = |state: &mut MultirotorInput| {
         state.reference.as_mut().unwrap().position.x += slip.replace(f64::min(slip.get() + 0.01, 0.5));
     };
-    rig.until(|status| (status.rung, status.rung_cause) == (Rung::Baseline, Cause::LargeError), slipped);
-    assert!((rig.until(|status| status.rung == Rung::Full, slipped) - 10.0).abs() < 0.1);
+    rig.until(
+        |status| (status.fallback, status.fallback_cause) == (FallbackLevel::Baseline, Cause::LargeError),
+        slipped,
+    );
+    assert!((rig.until(|status| status.fallback == FallbackLevel::Full, slipped) - 10.0).abs() < 0.1);
 }
 
 #[test]
 fn a_harmful_model_is_set_aside_before_the_error_is_large() {
     let mut rig = Rig::of(&scenario("hummingbird", &[]), Some(harmful_model(5.0)), 0);
     assert!(
-        rig.until(|status| (status.rung, status.rung_cause) == (Rung::FeatureFree, Cause::HarmfulModel), calm) < 3.0
+        rig.until(
+            |status| (status.fallback, status.fallback_cause) == (FallbackLevel::FeatureFree, Cause::HarmfulModel),
+            calm
+        ) < 3.0
     );
     rig.fly(8.0, calm);
     assert!(rig.simulation.score().peak_error < 0.1);
@@ -209,7 +233,7 @@ fn a_sound_model_is_never_set_aside() {
         ["fan", "gusts", "payload-drop"].into_iter().flat_map(|name| (0..4).map(move |seed| (name, seed)))
     {
         let mut rig = Rig::of(&scenario(name, &[]), dmrac_proto::model_file::decode(&FAN_MODEL).ok(), seed);
-        let cause = rig.fly(30.0, calm).rung_cause;
+        let cause = rig.fly(30.0, calm).fallback_cause;
         // In other air than the fan's, it need never earn its place.
         assert!(cause == Cause::Start || (cause == Cause::UnprovenModel && name != "fan"), "{name}, seed {seed}");
     }
@@ -223,7 +247,7 @@ fn an_estimator_reset_moves_the_reference_and_not_the_vehicle() {
     let status = rig.fly(3.0, |state| {
         (state.position, state.situation.resets) = (state.position + Vector3::new(0.9, -0.7, 0.3), 1)
     });
-    assert!((rig.position() - before).norm() < 0.03 && status.rung == Rung::Full);
+    assert!((rig.position() - before).norm() < 0.03 && status.fallback == FallbackLevel::Full);
 }
 
 #[test]
@@ -249,11 +273,11 @@ fn meeting_the_fence_takes_a_gentle_tilt_and_a_vehicle_outside_it_comes_back_slo
     let fence = "controller.supervisor.fence={min=[-2,-2,1], max=[2,2,3]}";
     let mut rig =
         Rig::new("hummingbird", &["wind.velocity=[0,0,0]", fence, "trajectory.figure8={size=[4,0,0], period=12}"]);
-    assert_eq!(rig.fly(24.0, calm).rung_cause, Cause::Start);
+    assert_eq!(rig.fly(24.0, calm).fallback_cause, Cause::Start);
     assert!(rig.steepest < 26.0 && rig.path.iter().all(|point| point.x.abs() < 1.8), "{}°", rig.steepest);
 
     let mut rig = Rig::new("hummingbird", &["wind.velocity=[0,0,0]", fence, "trajectory.hover={}", "start=[5,0,2]"]);
-    assert_eq!(rig.fly(8.0, calm).rung_cause, Cause::Start);
+    assert_eq!(rig.fly(8.0, calm).fallback_cause, Cause::Start);
     assert!(rig.steepest < 26.0 && (rig.position().x - 1.75).abs() < 0.02, "{}°", rig.steepest);
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dmrac_control::Spec;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_proto::v1::{self, verdict::Opinion};
 use serde::{Deserialize, Serialize};
 
@@ -120,7 +120,7 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use dmrac_control::spec::Labels;
+    use dmrac_control::adaptation::spec::Labels;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dmrac_control::Model;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::origin::Origin;
 
 #[derive(Default)]
 struct Known {

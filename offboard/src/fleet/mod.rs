@@ -14,7 +14,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use dmrac_control::Spec;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_proto::v1;
 use tokio::sync::{oneshot, watch};
 

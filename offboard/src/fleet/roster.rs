@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
-use dmrac_control::label::Sample;
-use dmrac_control::supervisor::Status;
+use dmrac_control::adaptation::label::Sample;
+use dmrac_control::status::Status;
 use dmrac_proto::status::word;
 use dmrac_proto::{MAX_VERDICTS, v1};
 
@@ -90,7 +90,7 @@ impl Vehicle {
             connected: desk.connected,
             link_age: desk.heard.elapsed().as_secs_f64(),
             phase: word(status.phase),
-            rung: word(status.rung),
+            rung: word(status.fallback),
             model_version: desk.condition.model,
             tracking_error: Some(desk.condition.tracking_error).filter(|error| error.is_finite()).unwrap_or(0.0),
             samples: desk.samples,

@@ -1,8 +1,8 @@
 //! Judges features on held-out samples, and gathers the prior that ships with them.
 
-use dmrac_control::features::{Basis, Deep};
-use dmrac_control::model::Prior;
-use dmrac_control::spec::Labels;
+use dmrac_control::adaptation::features::{Basis, Deep};
+use dmrac_control::adaptation::model::Prior;
+use dmrac_control::adaptation::spec::Labels;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, RowDVector};
 

@@ -4,7 +4,7 @@
 //! regression would learn that answer backwards: that thrust causes the force it was sent to cancel. So each row is a
 //! sample less `correlation` times the one a moment before, which leaves only the news that nobody had yet answered.
 
-use dmrac_control::spec::{InputSpec, Labels};
+use dmrac_control::adaptation::spec::{InputSpec, Labels};
 use dmrac_control::{Spec, vectorised};
 use nalgebra::DMatrix;
 

@@ -14,11 +14,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use dmrac_control::features::{Deep, Features};
-use dmrac_control::label::Sample;
-use dmrac_control::model::{Extractor, Prior};
-use dmrac_control::network::Network;
-use dmrac_control::spec::Labels;
+use dmrac_control::adaptation::features::{Deep, Features};
+use dmrac_control::adaptation::label::Sample;
+use dmrac_control::adaptation::model::{Extractor, Prior};
+use dmrac_control::adaptation::network::Network;
+use dmrac_control::adaptation::spec::Labels;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};

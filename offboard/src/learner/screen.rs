@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dmrac_control::Spec;
-use dmrac_control::spec::Labels;
+use dmrac_control::adaptation::spec::Labels;
 use nalgebra::{DMatrix, DVector};
 
 use super::buffer::{MIN_SEGMENT, Point, Segment};

@@ -1,10 +1,10 @@
 //! How a fleet's features are trained. `docs/configuration.md` gives each key.
 
 use anyhow::{Result, ensure};
+use dmrac_control::adaptation::model::{MAX_FEATURES, MAX_PARAMETERS};
+use dmrac_control::adaptation::spec::Labels;
 use dmrac_control::check;
-use dmrac_control::model::{MAX_FEATURES, MAX_PARAMETERS};
 use dmrac_control::signal::MAX_STATES;
-use dmrac_control::spec::Labels;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

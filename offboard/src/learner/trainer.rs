@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
-use dmrac_control::model::Scaling;
+use dmrac_control::adaptation::model::Scaling;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use rand::distr::weighted::WeightedIndex;

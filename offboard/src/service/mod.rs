@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use dashmap::DashMap;
 use dmrac_control::Spec;
-use dmrac_control::origin::Origin;
+use dmrac_control::adaptation::origin::Origin;
 use dmrac_proto::convert::check_name;
 use dmrac_proto::v1;
 use rustls_pki_types::CertificateDer;

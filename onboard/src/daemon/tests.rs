@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use dmrac_control::origin::Origin;
-use dmrac_control::supervisor::Status;
+use dmrac_control::status::Status;
 use dmrac_control::{Command, Model};
 use dmrac_proto::model_file;
 use dmrac_settings::{Document, Kind};
@@ -117,7 +116,7 @@ fn once_the_autopilot_shows_itself_a_simulator_the_flight_is_a_rehearsal() {
     let (path, log) = (folder.path().join("model"), folder.path().join("log"));
     let mut document = Document::load(Kind::Controller, "arena").unwrap();
     let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/1/fleet/model-000001.safetensors");
-    let origin = Origin::of(&Configuration::read(document.clone()).unwrap().control, true).ok();
+    let origin = Configuration::read(document.clone()).unwrap().control.origin(true).ok();
     let model = Model { origin, ..model_file::read(stored.as_ref()).unwrap() };
     std::fs::write(&path, model_file::encode(&model).unwrap()).unwrap();
     document.put("onboard.model", path.to_str().unwrap());

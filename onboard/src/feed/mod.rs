@@ -4,7 +4,7 @@ mod vicon;
 mod vrpn;
 
 use anyhow::Result;
-use dmrac_control::pose::{Fix, Pose, PoseFilter, Rejected};
+use dmrac_control::estimation::pose::{Fix, Pose, PoseFilter, Rejected};
 use dmrac_control::signal::MultirotorInput;
 use dmrac_proto::address::{Feed, FeedKind};
 use nalgebra::{UnitQuaternion, Vector3};

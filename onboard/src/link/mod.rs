@@ -5,7 +5,7 @@ mod notice;
 mod plant;
 
 use anyhow::Result;
-use dmrac_control::supervisor::Status;
+use dmrac_control::status::Status;
 use dmrac_control::{Command, Dropped, Input};
 use dmrac_proto::address::VehicleLink;
 use rtrb::Producer;
@@ -46,7 +46,9 @@ pub(crate) fn open(configuration: &Configuration, notices: Producer<Notice>) -> 
     let Configuration { control, onboard, .. } = configuration;
     let feed = Follower::of(onboard)?;
     Ok(match VehicleLink::parse(&onboard.link)? {
-        VehicleLink::Plant(address) => Box::new(plant::Plant::bind(address, control.kind()?, feed, notices)?),
+        VehicleLink::Plant(address) => {
+            Box::new(plant::Plant::bind(address, control.vehicle()?.state_form(), feed, notices)?)
+        }
         VehicleLink::Mavlink(transport) => {
             Box::new(mavlink::Mavlink::open(&transport, mavlink::Plan::of(configuration), feed, notices)?)
         }

@@ -4,8 +4,8 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dmrac_control::supervisor::Status;
-use dmrac_control::vehicle::Kind;
+use dmrac_control::signal::StateForm;
+use dmrac_control::status::Status;
 use dmrac_control::{Command, Dropped, Input};
 use dmrac_proto::plant::{self, MAX_DATAGRAM, StateDecoder};
 use rtrb::Producer;
@@ -34,12 +34,17 @@ pub(super) struct Plant {
 }
 
 impl Plant {
-    pub fn bind(address: SocketAddr, kind: Kind, feed: Option<Follower>, notices: Producer<Notice>) -> Result<Self> {
+    pub fn bind(
+        address: SocketAddr,
+        form: StateForm,
+        feed: Option<Follower>,
+        notices: Producer<Notice>,
+    ) -> Result<Self> {
         let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on udp://{address}"))?;
         socket.set_read_timeout(Some(WAIT))?;
-        let decode = match kind {
-            Kind::Multirotor(_) => plant::decode_multirotor_state,
-            Kind::Linear(_) => plant::decode_linear_state,
+        let decode = match form {
+            StateForm::Multirotor => plant::decode_multirotor_state,
+            StateForm::Vector => plant::decode_linear_state,
         };
         let (address, state, answer) = (socket.local_addr()?, vec![0; MAX_DATAGRAM], Vec::with_capacity(2048));
         Ok(Self {

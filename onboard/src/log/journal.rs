@@ -1,7 +1,7 @@
 //! Turns what the cockpit and the steward do into a log's entries, in an order that can be replayed.
 
 use anyhow::Result;
-use dmrac_control::supervisor::Status;
+use dmrac_control::status::Status;
 use dmrac_proto::status::word;
 use dmrac_proto::{log, model_file, v1};
 use rtrb::Consumer;
@@ -70,8 +70,8 @@ impl Journal {
             if before.phase != now.phase {
                 self.note(format!("phase {} ({})", word(now.phase), word(now.phase_cause)));
             }
-            if before.rung != now.rung {
-                self.note(format!("adaptation {} ({})", word(now.rung), word(now.rung_cause)));
+            if before.fallback != now.fallback {
+                self.note(format!("adaptation {} ({})", word(now.fallback), word(now.fallback_cause)));
             }
         }
     }

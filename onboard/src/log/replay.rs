@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::{Context, Result, anyhow};
 use dmrac_control::signal::Outputs;
-use dmrac_control::{Adaptive, Config, Controller, Model, Spec};
+use dmrac_control::{Config, Controller, Model, ResidualEstimator, Spec};
 use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::{model_file, v1};
 
@@ -22,7 +22,7 @@ struct Crew {
     steward: Steward,
     /// Decisions that wait for the ticks that they saw, and then what waits for its swap.
     decisions: VecDeque<v1::Decision>,
-    fitted: VecDeque<Box<Adaptive>>,
+    fitted: VecDeque<Box<ResidualEstimator>>,
 }
 
 impl Crew {
@@ -69,7 +69,7 @@ impl Replay {
             (config.law, model) = (substitute.law.unwrap_or(config.law), substitute.model);
         }
         let (pilot, crew) = Crew::new(&config, model)?;
-        let ((cockpit, intercom), spec) = (Cockpit::new(pilot), crew.steward.blueprint().spec.clone());
+        let ((cockpit, intercom), spec) = (Cockpit::new(pilot), crew.steward.factory().spec.clone());
         let (crews, reliefs) = ([crew].into(), VecDeque::new());
         Ok(Self { config, spec, cockpit, intercom, crews, reliefs, relieving: false, faithful })
     }

@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
-use dmrac_control::pose::Pose;
-use dmrac_control::supervisor::{Order, Phase};
+use dmrac_control::estimation::pose::Pose;
+use dmrac_control::status::{Order, Phase};
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{Firmware, MavHeader};
 use nalgebra::{UnitQuaternion, Vector3};

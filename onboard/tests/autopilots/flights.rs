@@ -1,6 +1,6 @@
 //! Ordinary flights, and faults of the link that must not disturb them.
 
-use dmrac_control::supervisor::{Order, Phase, Rung};
+use dmrac_control::status::{FallbackLevel, Order, Phase};
 use dmrac_onboard::mavlink::Notice;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{Firmware, MavHeader};
@@ -16,7 +16,7 @@ fn worst_error(rig: &mut Rig, seconds: f64) -> f64 {
         rig.error()
     };
     let worst = (0..(100.0 * seconds) as u32).map(step).fold(0.0, f64::max);
-    assert_eq!(rig.status().rung, Rung::Full, "{:?}", rig.status());
+    assert_eq!(rig.status().fallback, FallbackLevel::Full, "{:?}", rig.status());
     worst
 }
 

@@ -2,7 +2,7 @@
 
 use dmrac_control::Command;
 use dmrac_control::signal::Steering;
-use dmrac_control::supervisor::{Cause, Order, Phase};
+use dmrac_control::status::{Cause, Order, Phase};
 use dmrac_proto::autopilot::Firmware;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_sim_bridge::autopilot::Aiding;

@@ -1,6 +1,6 @@
 //! What is read from the autopilot, and what is refused.
 
-use dmrac_control::supervisor::{Order, Phase};
+use dmrac_control::status::{Order, Phase};
 use dmrac_proto::autopilot::Firmware::{self, ArduCopter, Px4};
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_sim_bridge::autopilot::Aiding;

@@ -2,9 +2,9 @@
 //! Every flight also checks that the link never allocates.
 
 use arrayvec::ArrayVec;
-use dmrac_control::pose::{Fix, Pose, PoseFilter};
+use dmrac_control::estimation::pose::{Fix, Pose, PoseFilter};
 use dmrac_control::signal::{MultirotorInput, Situation};
-use dmrac_control::supervisor::{Order, Phase, Status};
+use dmrac_control::status::{Order, Phase, Status};
 use dmrac_control::{Command, Controller, GRAVITY, Input};
 use dmrac_onboard::Configuration;
 use dmrac_onboard::mavlink::{Notice, Outbox, Plan, Protocol, Severity};

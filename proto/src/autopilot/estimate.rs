@@ -1,6 +1,6 @@
 //! The state that an autopilot streams, and the poses that its estimator is given.
 
-use dmrac_control::pose::{Fix, Pose};
+use dmrac_control::estimation::pose::{Fix, Pose};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 
 use super::dialect::*;

@@ -5,7 +5,7 @@ mod strict;
 
 use anyhow::bail;
 use dmrac_control::signal::{MAX_OUTPUTS, MAX_STATES, MultirotorInput, Outputs, Reference, Steering};
-use dmrac_control::supervisor::{Alerts, Phase, Rung, Status};
+use dmrac_control::status::{Alerts, FallbackLevel, Phase, Status};
 use dmrac_control::{Command, Input};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 use serde::{Deserialize, Serialize};
@@ -108,14 +108,14 @@ pub fn decode_multirotor_state(datagram: &[u8]) -> serde_json::Result<(f64, Inpu
 
 pub fn decode_linear_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
     let Keyed(LinearState { t, x, r }) = serde_json::from_slice(datagram)?;
-    Ok((t, Input::Linear { x: x.0, r: r.map(|r| r.0) }))
+    Ok((t, Input::Vector { x: x.0, r: r.map(|r| r.0) }))
 }
 
 /// Replaces the content of `datagram`.
 pub fn encode_state(t: f64, input: &Input, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
     datagram.clear();
     match input.clone() {
-        Input::Linear { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Lenient) }),
+        Input::Vector { x, r } => serde_json::to_writer(datagram, &LinearState { t, x: Numbers(x), r: r.map(Lenient) }),
         Input::Multirotor(MultirotorInput {
             position, velocity, q_world_body, body_rate, battery, reference, ..
         }) => {
@@ -150,7 +150,7 @@ struct Reply {
     #[serde(flatten)]
     answer: Answer,
     phase: Phase,
-    fallback: Rung,
+    fallback: FallbackLevel,
     #[serde(skip_serializing_if = "Alerts::is_empty")]
     alerts: Alerts,
 }
@@ -159,7 +159,7 @@ struct Reply {
 pub fn encode_command(t: f64, command: &Command, status: Status, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
     let mut answer = Answer { t, ..Answer::default() };
     match command {
-        Command::Linear { u } => answer.u = Some(Numbers(u.clone())),
+        Command::Vector { u } => answer.u = Some(Numbers(u.clone())),
         Command::Multirotor { thrust, steering } => {
             answer.thrust = Some(*thrust);
             match steering {
@@ -172,7 +172,7 @@ pub fn encode_command(t: f64, command: &Command, status: Status, datagram: &mut 
     datagram.clear();
     serde_json::to_writer(
         datagram,
-        &Reply { answer, phase: status.phase, fallback: status.rung, alerts: status.alerts },
+        &Reply { answer, phase: status.phase, fallback: status.fallback, alerts: status.alerts },
     )
 }
 
@@ -182,7 +182,7 @@ pub fn decode_command(datagram: &[u8]) -> anyhow::Result<(f64, Command)> {
     let steering =
         torque.map(Steering::Torque).or(body_rate.map(Steering::BodyRate)).or(attitude.map(Steering::Attitude));
     match (u, thrust, steering) {
-        (Some(Numbers(u)), None, None) => Ok((t, Command::Linear { u })),
+        (Some(Numbers(u)), None, None) => Ok((t, Command::Vector { u })),
         (None, Some(thrust), Some(steering)) => Ok((t, Command::Multirotor { thrust, steering })),
         _ => bail!("a command needs u, or thrust with one of torque, body_rate and attitude"),
     }

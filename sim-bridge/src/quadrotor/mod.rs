@@ -5,10 +5,11 @@ mod faults;
 mod rate_loop;
 
 use anyhow::Result;
-use dmrac_control::delay::{Lag, steps};
+use dmrac_control::dynamics::actuator::{Lag, steps};
+use dmrac_control::dynamics::multirotor::airframe::{Airframe as NominalAirframe, Mode};
+use dmrac_control::guidance::departure::Departure;
+use dmrac_control::guidance::trajectory::Trajectory;
 use dmrac_control::signal::{MultirotorInput, Outputs, Reference, Steering};
-use dmrac_control::trajectory::Trajectory;
-use dmrac_control::vehicle::multirotor::{self, Departure, Mode};
 use dmrac_control::{Command, GRAVITY, Input, check, vectorised};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3, Vector4};
 
@@ -80,7 +81,7 @@ impl Quadrotor {
     pub fn new(
         setup: &Setup,
         airframe: &Airframe,
-        nominal: &multirotor::Airframe,
+        nominal: &NominalAirframe,
         own_trajectory: &Trajectory,
         seed: u64,
     ) -> Result<Self> {

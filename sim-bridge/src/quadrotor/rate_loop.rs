@@ -5,7 +5,7 @@
 
 use std::f64::consts::{SQRT_2, TAU};
 
-use dmrac_control::blend;
+use dmrac_control::math::low_pass::smoothing_factor;
 use nalgebra::{UnitQuaternion, Vector3};
 
 /// The integral term's limit, as the rate error in rad/s that the proportional term would need for as much.
@@ -78,7 +78,7 @@ impl RateLoop {
         let slope = (state.slope * (1.0 - damping) + (rate - state.gyro) * (dt * omega * omega)) / (1.0 + damping);
         state.gyro += (state.slope + slope) * half;
         state.slope = slope;
-        state.derivative += (slope - state.derivative) * blend(TAU * tuning.derivative_cutoff, dt);
+        state.derivative += (slope - state.derivative) * smoothing_factor(TAU * tuning.derivative_cutoff, dt);
 
         let error = state.setpoint + attitude_error * tuning.attitude_gain - state.gyro;
         state.integral = (state.integral + error.component_mul(&tuning.integral) * dt).cap_magnitude(INTEGRAL_LIMIT);

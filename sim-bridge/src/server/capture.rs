@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use dmrac_control::Input;
-use dmrac_control::pose::Pose;
+use dmrac_control::estimation::pose::Pose;
 use dmrac_proto::{vicon, vrpn};
 use nalgebra::UnitQuaternion;
 

@@ -2,7 +2,7 @@
 
 use dmrac_control::Command;
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::{Cause, Order, Phase};
+use dmrac_control::status::{Cause, Order, Phase};
 
 use super::{Draw, Outcome, require, unharmed};
 use crate::models::WINDY_MODEL;

@@ -1,7 +1,7 @@
 //! Faults in what the plant sends: wild samples, awkward references, and signals that contradict each other.
 
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::{Alert, Cause, Phase};
+use dmrac_control::status::{Alert, Cause, Phase};
 use nalgebra::{UnitQuaternion, Vector3};
 
 use super::{Draw, Outcome, require, unharmed};
@@ -20,7 +20,7 @@ fn barely_moves(draw: &Draw, within: f64, mut spoil: impl FnMut(usize, &mut f64,
     unharmed(&mut spoiled)?;
     let apart = spoiled.path.iter().zip(&twin.path).map(|(a, b)| (a - b).norm()).fold(0.0, f64::max);
     let status = spoiled.status();
-    let untroubled = (status.phase, status.rung_cause) == (Phase::Mission, Cause::Start);
+    let untroubled = (status.phase, status.fallback_cause) == (Phase::Mission, Cause::Start);
     require(apart < within && untroubled, || format!("{apart:.3} m from its twin, {status:?}"))
 }
 
@@ -87,7 +87,7 @@ pub fn reference_steps(draw: &mut Draw) -> Outcome {
     }
     unharmed(&mut rig)?;
     let (status, error) = (rig.status(), (rig.position() - offset - Vector3::z() * 8.0).norm());
-    let untroubled = (status.phase, status.rung_cause) == (Phase::Mission, Cause::Start) && rig.steepest < 50.0;
+    let untroubled = (status.phase, status.fallback_cause) == (Phase::Mission, Cause::Start) && rig.steepest < 50.0;
     require(untroubled && error < 0.1, || {
         format!("{size:.2} m each {every}: {error:.2} m off, {:.0}°, {status:?}", rig.steepest)
     })

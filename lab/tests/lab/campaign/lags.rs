@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use dmrac_control::Command;
 use dmrac_control::signal::{MultirotorInput, Steering};
-use dmrac_control::supervisor::{Order, Phase, Rung};
+use dmrac_control::status::{FallbackLevel, Order, Phase};
 use nalgebra::{UnitQuaternion, Vector3};
 
 use super::{Draw, Outcome, require, unharmed};
@@ -77,7 +77,7 @@ pub fn hidden_slew_limit(draw: &mut Draw) -> Outcome {
 /// A limit that the autopilot reports must not even start an oscillation of the default law.
 pub fn reported_slew_limit(draw: &mut Draw) -> Outcome {
     let status = slew_limit(draw, true)?.status();
-    require(status.rung == Rung::Full || draw.law == "pid", || format!("{status:?}"))
+    require(status.fallback == FallbackLevel::Full || draw.law == "pid", || format!("{status:?}"))
 }
 
 /// The tracked point is up to 8 cm above the centre of mass.

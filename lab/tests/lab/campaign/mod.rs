@@ -8,7 +8,7 @@ mod poses;
 use std::collections::BTreeMap;
 
 use dmrac_control::Model;
-use dmrac_control::supervisor::Phase;
+use dmrac_control::status::Phase;
 use nalgebra::Vector3;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use dmrac_control::pose::{Fix, Pose, PoseFilter};
-use dmrac_control::supervisor::{Phase, STALE};
+use dmrac_control::estimation::pose::{Fix, Pose, PoseFilter};
+use dmrac_control::signal::STALE;
+use dmrac_control::status::Phase;
 use nalgebra::{UnitQuaternion, Vector3};
 use rand::RngExt;
 

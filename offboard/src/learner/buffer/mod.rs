@@ -9,7 +9,7 @@ mod eviction;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use dmrac_control::label::{PERIOD, Sample};
+use dmrac_control::adaptation::label::{PERIOD, Sample};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 

@@ -9,7 +9,7 @@ mod posterior;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::{Device, Result, Tensor, Var};
-use dmrac_control::network::Layer;
+use dmrac_control::adaptation::network::Layer;
 use dmrac_control::vectorised;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::{Deserialize, Serialize};

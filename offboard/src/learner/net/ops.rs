@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::{CpuStorage, CustomOp1, CustomOp2, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, bail};
-use dmrac_control::network::tanh_in_place;
+use dmrac_control::adaptation::network::tanh_in_place;
 use dmrac_control::vectorised;
 
 use crate::learner::matmul::View;

@@ -7,7 +7,7 @@
 //! In the first layer of a Bayesian network each input learns the variance of its own prior (automatic relevance
 //! determination). Most residuals depend on few inputs, and a few seconds of flight cannot pin down the others.
 
-use dmrac_control::network::Layer;
+use dmrac_control::adaptation::network::Layer;
 use serde::{Deserialize, Serialize};
 
 /// The roots of the standard deviations start here, and are kept above the least.

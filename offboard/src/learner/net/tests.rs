@@ -1,4 +1,4 @@
-use dmrac_control::network::Network;
+use dmrac_control::adaptation::network::Network;
 use rand::SeedableRng;
 
 use super::posterior::CONFIDENCE;

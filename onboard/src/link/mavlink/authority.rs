@@ -4,7 +4,7 @@
 //! it out of Offboard, it returns there by itself as soon as they stream again. So the stream stays off until the pilot
 //! has chosen another mode, or the vehicle has disarmed.
 
-use dmrac_control::supervisor::Phase;
+use dmrac_control::status::Phase;
 use dmrac_proto::autopilot::Firmware;
 
 use super::session::Session;

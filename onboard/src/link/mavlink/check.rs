@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use dmrac_control::agreement::Mismatch;
-use dmrac_control::supervisor::Cause;
+use dmrac_control::estimation::agreement::Mismatch;
+use dmrac_control::status::Cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

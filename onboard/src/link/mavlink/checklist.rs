@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use dmrac_control::GRAVITY;
-use dmrac_control::supervisor::Cause;
+use dmrac_control::status::Cause;
 use dmrac_proto::autopilot::{Firmware, Throttle};
 
 use super::Plan;

@@ -1,8 +1,8 @@
 //! The pose feed beside the autopilot: checks one against the other, and forwards the poses to its estimator.
 
-use dmrac_control::agreement::{Agreement, Inertial, Mismatch, heading_offset};
-use dmrac_control::pose::Fix;
-use dmrac_control::supervisor::STALE;
+use dmrac_control::estimation::agreement::{Agreement, Inertial, Mismatch, heading_offset};
+use dmrac_control::estimation::pose::Fix;
+use dmrac_control::signal::STALE;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{self, Estimate, Firmware};
 use nalgebra::{UnitQuaternion, Vector3};
@@ -62,7 +62,8 @@ impl Mocap {
         let telemetry = &session.telemetry;
         // One knock, as when it is set down, counts for little.
         let shaking = if telemetry.has_landed(now) { fix.acceleration.norm().min(2.0 * SHAKING.0) } else { 0.0 };
-        self.shaking += dmrac_control::blend(SHAKING.1.recip(), gap.min(STALE)) * (shaking * shaking - self.shaking);
+        self.shaking += dmrac_control::math::low_pass::smoothing_factor(SHAKING.1.recip(), gap.min(STALE))
+            * (shaking * shaking - self.shaking);
         let position = telemetry.located().filter(|_| now - telemetry.heard < STALE).map(|estimate| estimate.position);
         let distance = self.anchor.zip(position).map(|(anchor, position)| {
             let moved = anchor.q_autopilot_feed.inverse_transform_vector(&(position - anchor.autopilot));

@@ -18,7 +18,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use dmrac_control::signal::MultirotorInput;
-use dmrac_control::supervisor::Status;
+use dmrac_control::status::Status;
 use dmrac_control::{Command, Input};
 use dmrac_proto::address::Transport;
 use dmrac_proto::autopilot::{self, MavlinkReader};

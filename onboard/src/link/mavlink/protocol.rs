@@ -1,10 +1,11 @@
 //! The MAVLink link without its port and its clock: it is handed the time, messages, poses and commands, and puts frames
 //! and notices in an [`Outbox`]. Tests therefore fly it in simulated time. Nothing here allocates.
 
-use dmrac_control::pose::Fix;
+use dmrac_control::dynamics::multirotor::airframe::Airframe;
+use dmrac_control::estimation::pose::Fix;
+use dmrac_control::signal::STALE;
 use dmrac_control::signal::{MultirotorInput, Situation};
-use dmrac_control::supervisor::{Cause, Phase, STALE};
-use dmrac_control::vehicle::multirotor::Airframe;
+use dmrac_control::status::{Cause, Phase};
 use dmrac_control::{Command, GRAVITY};
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{Estimate, Firmware, MavHeader};

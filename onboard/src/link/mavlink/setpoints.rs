@@ -5,10 +5,10 @@
 //! level attitude of a hand-back carries a body rate that is safe to keep for that long.
 
 use dmrac_control::GRAVITY;
-use dmrac_control::agreement::heading_offset;
+use dmrac_control::dynamics::multirotor::airframe::Mode;
+use dmrac_control::estimation::agreement::heading_offset;
+use dmrac_control::signal::STALE;
 use dmrac_control::signal::{MultirotorInput, Steering};
-use dmrac_control::supervisor::STALE;
-use dmrac_control::vehicle::multirotor::Mode;
 use dmrac_proto::autopilot::dialect::MavMessage;
 use dmrac_proto::autopilot::{self, Firmware};
 use nalgebra::{UnitQuaternion, Vector3};

@@ -1,7 +1,7 @@
 //! The `[onboard.mavlink]` table. `docs/real-vehicle.md` gives each key.
 
 use anyhow::{Context, Result, ensure};
-use dmrac_control::vehicle::multirotor::Mode;
+use dmrac_control::dynamics::multirotor::airframe::Mode;
 use dmrac_control::{Config, GRAVITY, check};
 use dmrac_proto::address::Transport;
 use dmrac_proto::autopilot::Throttle;

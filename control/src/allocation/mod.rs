@@ -1,0 +1,3 @@
+//! The allocation stage.
+
+pub mod slew;

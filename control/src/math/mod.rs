@@ -1,0 +1,11 @@
+//! Mathematics that several stages share.
+
+pub(crate) mod correlation;
+pub mod crossfade;
+pub(crate) mod differentiator;
+pub mod low_pass;
+pub mod lyapunov;
+pub mod projection;
+pub(crate) mod rotation;
+pub(crate) mod timer;
+pub mod vector;

@@ -1,0 +1,78 @@
+//! Screens a linear plant's states for outliers, and watches for divergence and lasting saturation.
+
+use crate::estimation::outliers::{FIRST_STATES, Gate, Sample};
+use crate::math::low_pass::smoothing_factor;
+use crate::signal::{MAX_STATES, States};
+use crate::status::{Alert, Alerts};
+
+/// The floor of a state's gate is this many standard deviations of its noise, plus what it would change by in one step
+/// at this many of its scales a second. The second part leaves room for a residual that has not been learned yet.
+const NOISE_FLOOR: f64 = 10.0;
+const RATE_FLOOR: f64 = 10.0;
+/// The plant is diverging when its error is this many times the sum of one scale and the reference's own peak. A stable
+/// loop that merely fails to move has an error of the reference's size.
+const DIVERGED: f64 = 3.0;
+/// The saturation lasts when it has held for this share of the time, averaged at this rate in rad/s. That takes 1.6 s,
+/// which is longer than the response to a step should saturate.
+const SATURATED_SHARE: f64 = 0.8;
+const SATURATION_BANDWIDTH: f64 = 1.0;
+
+pub(crate) struct Monitor {
+    /// Of the last tick.
+    pub alerts: Alerts,
+    scales: States,
+    noise: f64,
+    gates: [Gate; MAX_STATES],
+    /// How many it has seen, as far as it counts.
+    states: u8,
+    /// In scales.
+    peak_reference: f64,
+    saturated: f64,
+}
+
+impl Monitor {
+    pub fn new(scales: States, noise: f64) -> Self {
+        let gates = [Gate::default(); MAX_STATES];
+        Self { alerts: Alerts::default(), scales, noise, gates, states: 0, peak_reference: 0.0, saturated: 0.0 }
+    }
+
+    /// Whether the last state was one of the first, so that the one before it may have been the wrong one.
+    pub fn is_starting(&self) -> bool {
+        self.states <= 1 + FIRST_STATES
+    }
+
+    /// The flight began under another controller.
+    pub fn skip_start(&mut self) {
+        self.states = u8::MAX;
+    }
+
+    /// Replaces the outliers in `x` by their `predicted` values. Returns whether `x` has jumped, so that the model should
+    /// start again from it.
+    pub fn screen(&mut self, x: &mut States, predicted: &[f64], dt: f64) -> bool {
+        (self.alerts, self.states) = (Alerts::default(), self.states.saturating_add(1));
+        let mut jumped = false;
+        for (((x, predicted), gate), scale) in x.iter_mut().zip(predicted).zip(&mut self.gates).zip(&self.scales) {
+            match gate.judge((*x - predicted).abs(), NOISE_FLOOR * self.noise + RATE_FLOOR * scale * dt, dt) {
+                Sample::Outlier => *x = *predicted,
+                Sample::Jump | Sample::Unchecked => jumped |= dt > 0.0 && !gate.is_continuous(),
+                Sample::Plausible => {}
+            }
+            self.alerts.raise_if(gate.has_recovered(), Alert::Outlier);
+        }
+        if jumped {
+            self.gates.iter_mut().for_each(Gate::distrust_prediction);
+        }
+        jumped
+    }
+
+    pub fn watch(&mut self, x: &[f64], reference: &[f64], saturated: bool, dt: f64) {
+        let (mut error, mut size) = (0.0, 0.0);
+        for ((x, reference), scale) in x.iter().zip(reference).zip(&self.scales) {
+            (error, size) = (((x - reference) / scale).abs().max(error), (reference / scale).abs().max(size));
+        }
+        self.peak_reference = if self.is_starting() { size } else { self.peak_reference.max(size) };
+        self.alerts.raise_if(error > DIVERGED * (1.0 + self.peak_reference), Alert::Divergence);
+        self.saturated += smoothing_factor(SATURATION_BANDWIDTH, dt) * (f64::from(saturated) - self.saturated);
+        self.alerts.raise_if(self.saturated > SATURATED_SHARE, Alert::Saturation);
+    }
+}

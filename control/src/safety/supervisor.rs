@@ -1,0 +1,194 @@
+//! Decides the phase of a multirotor's flight. It is a pure state machine, and knows nothing of the law.
+
+use super::settings::Settings;
+use crate::status::{Cause, Order, Phase};
+
+/// A supplied reference that has not come for this many seconds has stopped.
+const REFERENCE_PATIENCE: f64 = 0.25;
+/// A take-off that cannot begin within this many seconds is cancelled, since a later one would surprise whoever is
+/// next to the vehicle by then.
+const TAKE_OFF_PATIENCE: f64 = 3.0;
+
+/// Where the vehicle is, by the evidence that is available before it has been flown.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Footing {
+    #[default]
+    Airborne,
+    OnGround,
+    /// It is at rest well below the configured ground, so it may be hovering or standing.
+    Uncertain,
+}
+
+/// What is known in one tick.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Facts {
+    pub t: f64,
+    pub stale: bool,
+    /// Whether the autopilot is armed and in our mode, if there is one.
+    pub obeyed: Option<bool>,
+    /// Why the vehicle should not be flown at all: the link objects, or the state cannot be trusted.
+    pub objection: Option<Cause>,
+    pub footing: Footing,
+    /// Whether it is upright, at rest and inside the fence.
+    pub fit_for_take_off: bool,
+    /// It is upright and in free fall.
+    pub falling: bool,
+    /// Why its thrust must be zero, whatever the phase.
+    pub stop: Option<Cause>,
+    pub reference_supplied: bool,
+    /// The take-off has reached its height, or the landing the ground.
+    pub arrived: bool,
+    pub order: Option<Order>,
+    /// A fault that no simpler estimate and no lower gain is left to answer.
+    pub alarm: Option<Cause>,
+}
+
+type Transition = Option<(Phase, Cause)>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Supervisor {
+    pub settings: Settings,
+    pub phase: Phase,
+    pub cause: Cause,
+    since: f64,
+    /// Whether the mission follows a take-off.
+    wants_mission: bool,
+    /// When and why a take-off was asked for that has not yet begun.
+    take_off: Option<(f64, Cause)>,
+    /// A hand-back or a stop has ended a flight, so `auto_start` no longer applies.
+    interrupted: bool,
+    /// The thrust was cut for a fault, and only an order restores it.
+    stopped: bool,
+    last_reference: Option<f64>,
+}
+
+impl Supervisor {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            phase: Phase::Standby,
+            cause: Cause::Start,
+            since: 0.0,
+            wants_mission: false,
+            take_off: None,
+            interrupted: false,
+            stopped: false,
+            last_reference: None,
+        }
+    }
+
+    pub fn is_waiting_to_take_off(&self) -> bool {
+        self.take_off.is_some()
+    }
+
+    pub fn step(&mut self, facts: &Facts) -> Phase {
+        if facts.reference_supplied {
+            self.last_reference = Some(facts.t);
+        }
+        if let Some((phase, cause)) = self.next(facts).filter(|next| *next != (self.phase, self.cause)) {
+            self.interrupted |= phase == Phase::HandedBack && self.phase != Phase::Standby;
+            self.stopped &= !phase.is_flying();
+            self.take_off.take_if(|_| phase != Phase::Grounded);
+            (self.phase, self.cause, self.since) = (phase, cause, facts.t);
+        }
+        self.phase
+    }
+
+    fn next(&mut self, facts: &Facts) -> Transition {
+        if facts.obeyed == Some(false) {
+            return (self.phase != Phase::Standby).then_some((Phase::Standby, Cause::Pilot));
+        }
+        if let Some(cause) = facts.stop {
+            (self.interrupted, self.stopped, self.take_off) = (true, true, None);
+            return Some((Phase::Grounded, cause));
+        }
+        let order = facts.order.filter(|order| self.phase.takes(*order));
+        if let Some(order) = order {
+            self.wants_mission = order == Order::Mission;
+            self.last_reference.take_if(|_| order == Order::Mission && !facts.reference_supplied);
+        }
+        match self.phase {
+            Phase::HandedBack => None,
+            Phase::Standby => self.take_control(facts),
+            Phase::Grounded => self.on_the_ground(facts, order),
+            _ => self.give_up(facts).or_else(|| self.in_the_air(facts, order)),
+        }
+    }
+
+    /// The phase that follows a take-off, or that begins in the air.
+    fn onward(&self) -> Phase {
+        if self.wants_mission { Phase::Mission } else { Phase::Hold }
+    }
+
+    /// Ends a flight that cannot go on: the autopilot takes it if there is one, and otherwise the vehicle comes down.
+    fn give_up(&self, facts: &Facts) -> Transition {
+        match (facts.stale.then_some(Cause::StaleState).or(facts.objection)?, facts.obeyed) {
+            (cause, Some(_)) => Some((Phase::HandedBack, cause)),
+            (Cause::StaleState, None) => Some((Phase::Descending, Cause::StaleState)),
+            (cause, None) => (self.phase != Phase::Landing).then_some((Phase::Landing, cause)),
+        }
+    }
+
+    fn take_control(&mut self, facts: &Facts) -> Transition {
+        self.wants_mission = !self.interrupted && self.settings.auto_start.unwrap_or(facts.obeyed.is_none());
+        if facts.footing == Footing::OnGround {
+            self.take_off = self.wants_mission.then_some((facts.t, Cause::Start));
+            return Some((Phase::Grounded, Cause::Start));
+        }
+        // Where the footing is uncertain, each choice is safe both on the ground and in the air.
+        self.give_up(facts).or(Some(match (facts.footing, self.wants_mission) {
+            (Footing::Uncertain, false) => (Phase::Landing, Cause::GroundUncertain),
+            (Footing::Uncertain, true) if facts.fit_for_take_off && !facts.reference_supplied => {
+                (Phase::TakeOff, Cause::Start)
+            }
+            _ => (self.onward(), Cause::Start),
+        }))
+    }
+
+    fn on_the_ground(&mut self, facts: &Facts, order: Option<Order>) -> Transition {
+        if facts.falling && !self.stopped {
+            return self.give_up(facts).or(Some((Phase::Landing, Cause::Falling)));
+        }
+        if let Some(order) = order {
+            self.take_off = (order != Order::Land).then_some((facts.t, Cause::Operator));
+        }
+        let (asked, cause) = self.take_off?;
+        let unfit = (!facts.fit_for_take_off).then_some(Cause::TakeOffRefused);
+        match facts.stale.then_some(Cause::StaleState).or(facts.objection).or(unfit) {
+            None => Some((Phase::TakeOff, cause)),
+            Some(obstacle) => {
+                self.take_off.take_if(|_| facts.t - asked > TAKE_OFF_PATIENCE).map(|_| (Phase::Grounded, obstacle))
+            }
+        }
+    }
+
+    fn in_the_air(&self, facts: &Facts, order: Option<Order>) -> Transition {
+        use Phase::*;
+        let elapsed = facts.t - self.since;
+        let reference_stopped = self.last_reference.is_some_and(|last| facts.t - last > REFERENCE_PATIENCE);
+        match (self.phase, order.filter(|_| facts.objection.is_none()), facts.alarm) {
+            (Landing, ..) if facts.arrived => Some((Grounded, Cause::Touchdown)),
+            (_, Some(Order::Land), _) => Some((Landing, Cause::Operator)),
+            (_, Some(Order::Hold), _) => Some((Hold, Cause::Operator)),
+            (Hold | Landing, Some(Order::Mission), _) => Some((Mission, Cause::Operator)),
+            (Descending, ..) if facts.footing == Footing::OnGround => Some((Landing, Cause::StateBack)),
+            (Descending, ..) => Some((Hold, Cause::StateBack)),
+            (Mission, _, Some(cause)) => Some((Hold, cause)),
+            (TakeOff | Hold, _, Some(cause)) => Some((Landing, cause)),
+            (Landing, _, Some(cause)) => facts.obeyed.map(|_| (HandedBack, cause)),
+            (TakeOff, ..) => facts.arrived.then_some((self.onward(), Cause::Arrived)),
+            (Mission, ..) if reference_stopped => Some((Hold, Cause::ReferenceStopped)),
+            (Mission, ..) => {
+                self.settings.mission_seconds.is_some_and(|all| elapsed >= all).then_some((Landing, Cause::Timeout))
+            }
+            (Hold, ..) if self.cause == Cause::ReferenceStopped && !reference_stopped => {
+                Some((Mission, Cause::ReferenceBack))
+            }
+            (Hold, ..) => {
+                let wanted = matches!(self.cause, Cause::Start | Cause::Operator | Cause::Arrived);
+                (!wanted && elapsed >= self.settings.hold_seconds).then_some((Landing, Cause::Timeout))
+            }
+            _ => None,
+        }
+    }
+}
