@@ -9,8 +9,8 @@ use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Model, Spec};
 use dmrac_offboard::Learner;
 use dmrac_offboard::learner::Source;
-use dmrac_onboard::log::{Haste, Journal, Recorder};
-use dmrac_onboard::{Cockpit, Event, Steward, crew_with_backlog};
+use dmrac_onboard::log::{FlightLogger, Recorder, WhenFull};
+use dmrac_onboard::{ControlLoop, Event, ModelManager, controller_and_manager_with_backlog};
 use dmrac_proto::{model_file, v1};
 use dmrac_settings::files;
 use dmrac_sim_bridge::Simulation;
@@ -51,9 +51,9 @@ struct Member {
     source: Source,
     joins_at: f64,
     simulation: Simulation,
-    cockpit: Cockpit,
-    steward: Steward,
-    journal: Option<Journal>,
+    cockpit: ControlLoop,
+    steward: ModelManager,
+    journal: Option<FlightLogger>,
     fleet: String,
     /// When the last model that it was offered arrived.
     offered: f64,
@@ -88,7 +88,7 @@ impl Member {
         }
         let mut learned = Ok(());
         self.steward.poll(|event| {
-            self.journal.iter_mut().for_each(|journal| journal.hear(&event));
+            self.journal.iter_mut().for_each(|journal| journal.record_event(&event));
             match (event, &mut fleet) {
                 (Event::Tick(record), _) if traced => {
                     self.trace.estimates.push((record.stamp, record.observation.estimate.clone()))
@@ -102,7 +102,7 @@ impl Member {
                 _ => {}
             }
         });
-        self.journal.iter_mut().for_each(Journal::catch_up);
+        self.journal.iter_mut().for_each(FlightLogger::record_ticks);
         learned
     }
 }
@@ -123,7 +123,8 @@ impl<'a> Sortie<'a> {
         let (mut fleets, mut members) = (BTreeMap::<String, Fleet>::new(), Vec::new());
         for (vehicle, simulation) in scenario.vehicles.iter().zip(scenario.simulations(seed)) {
             let (simulation, controller) = (simulation?, &vehicle.controller);
-            let (pilot, steward) = crew_with_backlog(&controller.control, controller.model.clone(), 1)?;
+            let (pilot, steward) =
+                controller_and_manager_with_backlog(&controller.control, controller.model.clone(), 1)?;
             let (mut fleet, spec) = (controller.onboard.fleet(&controller.control)?, &steward.factory().spec);
             // As at the service, unlike vehicles learn apart.
             let origin = controller.origin()?;
@@ -144,7 +145,7 @@ impl<'a> Sortie<'a> {
                 stride: traced.then(|| Trace::stride(vehicle.setup.seconds, simulation.period())),
                 joins_at: vehicle.joins_at,
                 simulation,
-                cockpit: Cockpit::new(pilot).0,
+                cockpit: ControlLoop::new(pilot).0,
                 steward,
                 journal: None,
                 fleet,
@@ -160,10 +161,10 @@ impl<'a> Sortie<'a> {
     pub fn record(&mut self, path: &Path) -> Result<()> {
         for (index, (vehicle, member)) in self.scenario.vehicles.iter().zip(&mut self.members).enumerate() {
             let path = if index == 0 { path.into() } else { files::free_name(path) };
-            let recorder = Recorder::create_within(&path, Haste::Patient, vehicle.controller.onboard.quota(None))?;
+            let recorder = Recorder::create_within(&path, WhenFull::Wait, vehicle.controller.onboard.quota(None))?;
             let mut configuration = vehicle.controller.clone();
             configuration.onboard.name = vehicle.name.clone();
-            member.journal = Some(Journal::begin(recorder, &configuration, &mut member.cockpit)?);
+            member.journal = Some(FlightLogger::begin(recorder, &configuration, &mut member.cockpit)?);
         }
         Ok(())
     }
@@ -187,7 +188,7 @@ impl<'a> Sortie<'a> {
     pub fn flights(self) -> Result<Vec<Flight>> {
         let Self { scenario, seed, fleets, members } = self;
         let flight = |(vehicle, member): (&Vehicle, Member)| {
-            let lost = member.journal.map_or(Ok(0), Journal::finish)?;
+            let lost = member.journal.map_or(Ok(0), FlightLogger::finish)?;
             ensure!(lost == 0, "{lost} records of {} are not in its log", vehicle.name);
             let (law, score) = (&vehicle.controller.control.law, member.simulation.score());
             Ok(Flight {

@@ -9,7 +9,7 @@ use dmrac_control::status::{Order, Status};
 use dmrac_control::{Command, Dropped, Input};
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use crate::Pilot;
+use crate::QueuedController;
 use crate::link::{Link, Received};
 
 /// A new law watches for this many seconds, and then its share of the command rises for this many.
@@ -62,13 +62,13 @@ pub(crate) enum Ending {
     Restarted,
 }
 
-pub struct Cockpit {
-    pilot: Box<Pilot>,
+pub struct ControlLoop {
+    pilot: Box<QueuedController>,
     /// The pilot that is taking over, and the stamp at which it began.
-    relief: Option<(Box<Pilot>, f64)>,
+    relief: Option<(Box<QueuedController>, f64)>,
     orders: Consumer<Order>,
-    arriving: Consumer<Box<Pilot>>,
-    leaving: Producer<Box<Pilot>>,
+    arriving: Consumer<Box<QueuedController>>,
+    leaving: Producer<Box<QueuedController>>,
     /// Since the last state that got a command.
     cues: Cues,
     frames: Option<Producer<Frame>>,
@@ -76,43 +76,43 @@ pub struct Cockpit {
 }
 
 /// The other thread's end of a cockpit.
-pub struct Intercom {
+pub struct LoopHandle {
     orders: Producer<Order>,
-    arriving: Producer<Box<Pilot>>,
-    leaving: Consumer<Box<Pilot>>,
+    arriving: Producer<Box<QueuedController>>,
+    leaving: Consumer<Box<QueuedController>>,
     relieving: bool,
 }
 
-impl Intercom {
+impl LoopHandle {
     /// Returns whether there was room for it.
     pub fn order(&mut self, order: Order) -> bool {
         self.orders.push(order).is_ok()
     }
 
     /// Frees the last pilot that was relieved, and returns whether another is still taking over.
-    pub fn is_relieving(&mut self) -> bool {
+    pub fn is_replacing(&mut self) -> bool {
         self.relieving &= self.leaving.pop().is_err();
         self.relieving
     }
 
     /// `pilot` flies the same vehicle under another law. It is dropped if another is still taking over.
-    pub fn relieve(&mut self, pilot: Pilot) {
-        if !self.is_relieving() {
+    pub fn replace_controller(&mut self, pilot: QueuedController) {
+        if !self.is_replacing() {
             self.relieving = self.arriving.push(Box::new(pilot)).is_ok();
         }
     }
 }
 
-impl Cockpit {
-    pub fn new(pilot: Pilot) -> (Self, Intercom) {
+impl ControlLoop {
+    pub fn new(pilot: QueuedController) -> (Self, LoopHandle) {
         let ((send_order, orders), (send, arriving), (leaving, collect)) =
             (RingBuffer::new(8), RingBuffer::new(1), RingBuffer::new(1));
         let (pilot, cues) = (Box::new(pilot), Cues::default());
         let cockpit = Self { pilot, relief: None, orders, arriving, leaving, cues, frames: None, ticks: 0 };
-        (cockpit, Intercom { orders: send_order, arriving: send, leaving: collect, relieving: false })
+        (cockpit, LoopHandle { orders: send_order, arriving: send, leaving: collect, relieving: false })
     }
 
-    pub fn pilot(&mut self) -> &mut Pilot {
+    pub fn active(&mut self) -> &mut QueuedController {
         &mut self.pilot
     }
 
@@ -129,7 +129,7 @@ impl Cockpit {
         self.relief.iter_mut().for_each(|(relief, _)| relief.controller.sent(command));
     }
 
-    /// Like [`Pilot::tick`], it never allocates, frees, locks or waits.
+    /// Like [`QueuedController::tick`], it never allocates, frees, locks or waits.
     pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Command, Dropped> {
         self.answer(stamp, input, |_, _| {})
     }

@@ -16,7 +16,7 @@ use dmrac_control::status::{Order, Phase};
 use rtrb::RingBuffer;
 use sd_notify::NotifyState;
 
-use crate::cockpit::{Cockpit, Counters, Ending};
+use crate::cockpit::{ControlLoop, Counters, Ending};
 use crate::ground::Ground;
 pub use crate::ground::Summary;
 use crate::link::{self, Link};
@@ -37,7 +37,7 @@ const WATCHDOG_PERIOD: f64 = 0.25;
 
 /// A daemon that has checked everything and has its link, and has not yet begun to answer.
 pub struct Daemon {
-    cockpit: Cockpit,
+    cockpit: ControlLoop,
     link: Box<dyn Link>,
     ground: Ground,
     desk: Option<Desk>,

@@ -12,9 +12,9 @@ use dmrac_settings::files;
 use rtrb::Consumer;
 
 use crate::announcer::Announcer;
-use crate::cockpit::{Cockpit, Counters, Intercom};
+use crate::cockpit::{ControlLoop, Counters, LoopHandle};
 use crate::link::{Notice, Severity};
-use crate::log::{Haste, Journal, Recorder};
+use crate::log::{FlightLogger, Recorder, WhenFull};
 use crate::operator::{Report, Request};
 use crate::shift::Shift;
 use crate::source_clock::now;
@@ -40,10 +40,10 @@ pub struct Summary {
 pub(crate) struct Ground {
     configuration: Configuration,
     shift: Shift,
-    pub intercom: Intercom,
+    pub intercom: LoopHandle,
     /// The log that was asked for by name.
     log: Option<PathBuf>,
-    journal: Option<Journal>,
+    journal: Option<FlightLogger>,
     notices: Consumer<Notice>,
     unreadable: Option<serde_json::Error>,
     next_warning: f64,
@@ -60,9 +60,13 @@ pub(crate) struct Ground {
 }
 
 impl Ground {
-    pub fn new(configuration: Configuration, log: Option<&Path>, notices: Consumer<Notice>) -> Result<(Self, Cockpit)> {
+    pub fn new(
+        configuration: Configuration,
+        log: Option<&Path>,
+        notices: Consumer<Notice>,
+    ) -> Result<(Self, ControlLoop)> {
         let (pilot, shift, flown) = Shift::begin(configuration.clone())?;
-        let (mut cockpit, intercom) = Cockpit::new(pilot);
+        let (mut cockpit, intercom) = ControlLoop::new(pilot);
         let mut ground = Self {
             configuration,
             shift,
@@ -87,25 +91,25 @@ impl Ground {
         Ok((ground, cockpit))
     }
 
-    pub fn new_flight(&mut self) -> Result<Cockpit> {
+    pub fn new_flight(&mut self) -> Result<ControlLoop> {
         let (pilot, mut cockpit, flown);
         (pilot, self.shift, flown) = Shift::begin(self.configuration.clone())?;
-        (cockpit, self.intercom) = Cockpit::new(pilot);
+        (cockpit, self.intercom) = ControlLoop::new(pilot);
         self.open_next_log(&flown, &mut cockpit);
         Ok(cockpit)
     }
 
-    fn open_log(&mut self, path: &Path, flown: &Configuration, cockpit: &mut Cockpit) -> Result<()> {
+    fn open_log(&mut self, path: &Path, flown: &Configuration, cockpit: &mut ControlLoop) -> Result<()> {
         let quota = flown.onboard.quota(self.log.is_none().then(|| files::folder_of(path).into()));
-        let recorder = Recorder::create_within(path, Haste::RealTime, quota.clone())?;
-        self.journal = Some(Journal::begin(recorder, flown, cockpit)?);
+        let recorder = Recorder::create_within(path, WhenFull::Discard, quota.clone())?;
+        self.journal = Some(FlightLogger::begin(recorder, flown, cockpit)?);
         tracing::info!("recording to {}, {quota}", path.display());
         self.summary.logs.push(path.into());
         Ok(())
     }
 
     /// A log that nobody asked for by name is no reason not to fly.
-    fn open_next_log(&mut self, flown: &Configuration, cockpit: &mut Cockpit) {
+    fn open_next_log(&mut self, flown: &Configuration, cockpit: &mut ControlLoop) {
         let Settings { name, data, record, .. } = &flown.onboard;
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
         let path = self.log.clone().or(record.then(|| data.join("logs").join(format!("{name}-{time}.mcap"))));
@@ -140,7 +144,7 @@ impl Ground {
             self.announcer.announce(record.stamp, before, record.status, |_| {});
             self.last_tick = now();
         }
-        self.journal.iter_mut().for_each(Journal::catch_up);
+        self.journal.iter_mut().for_each(FlightLogger::record_ticks);
     }
 
     pub fn answer(&mut self, request: Request) -> Result<Report> {
@@ -172,7 +176,7 @@ impl Ground {
     }
 
     fn change_law(&mut self, name: &str) -> Result<()> {
-        ensure!(!self.intercom.is_relieving(), "the last change of law is still under way");
+        ensure!(!self.intercom.is_replacing(), "the last change of law is still under way");
         let mut configuration = self.configuration.clone();
         configuration.control.law = Law::named(name)?.name.into();
         // A model that fitted the old law goes on only if it fits the new one.
@@ -186,9 +190,9 @@ impl Ground {
     /// Hands the flight to a new controller, which fades in.
     fn relieve(&mut self, configuration: Configuration) -> Result<()> {
         let (pilot, shift, flown) = Shift::begin(configuration.clone())?;
-        self.journal.iter_mut().try_for_each(|journal| journal.set_up(&flown))?;
+        self.journal.iter_mut().try_for_each(|journal| journal.record_setup(&flown))?;
         self.shift = shift;
-        self.intercom.relieve(pilot);
+        self.intercom.replace_controller(pilot);
         (self.configuration, self.relief_due) = (configuration, false);
         Ok(())
     }
@@ -217,7 +221,7 @@ impl Ground {
         }
         let Self { shift, announcer, summary, journal, status, model, last_tick, .. } = self;
         shift.poll(|event| {
-            journal.iter_mut().for_each(|journal| journal.hear(event));
+            journal.iter_mut().for_each(|journal| journal.record_event(event));
             match *event {
                 Event::Tick(record) => {
                     summary.ticks += 1 + record.lost;
@@ -240,8 +244,8 @@ impl Ground {
                 _ => {}
             }
         });
-        journal.iter_mut().for_each(Journal::catch_up);
-        if !self.intercom.is_relieving()
+        journal.iter_mut().for_each(FlightLogger::record_ticks);
+        if !self.intercom.is_replacing()
             && std::mem::take(&mut self.relief_due)
             && let Err(error) = self.relieve(self.configuration.clone())
         {
@@ -269,7 +273,7 @@ impl Ground {
     pub fn finish(&mut self, counters: &Counters) {
         self.next_warning = 0.0;
         self.serve(counters);
-        match self.journal.take().map_or(Ok(0), Journal::finish) {
+        match self.journal.take().map_or(Ok(0), FlightLogger::finish) {
             Ok(lost) => self.summary.records_lost += lost,
             Err(error) => tracing::error!("the log is incomplete: {error:#}"),
         }

@@ -1,6 +1,6 @@
 //! The vehicle's side of dmrac.
 //!
-//! A [`Pilot`] runs the tick, and a [`Steward`] does everything that the tick must not. They share only wait-free
+//! A [`QueuedController`] runs the tick, and a [`ModelManager`] does everything that the tick must not. They share only wait-free
 //! rings. The [`daemon`] gives each a thread; a lock-step simulation calls both in turn.
 
 mod announcer;
@@ -24,10 +24,10 @@ mod steward;
 mod uplink;
 pub mod waypoints;
 
-pub use cockpit::{Cockpit, Intercom};
+pub use cockpit::{ControlLoop, LoopHandle};
 pub use configuration::Configuration;
 pub use link::mavlink;
-pub use pilot::{Pilot, Record, crew, crew_with_backlog};
+pub use pilot::{QueuedController, Record, controller_and_manager, controller_and_manager_with_backlog};
 pub use settings::Settings;
-pub use steward::{Event, Steward};
+pub use steward::{Event, ModelManager};
 pub use uplink::Uplink;

@@ -5,7 +5,7 @@ use dmrac_control::signal::{Observation, Outputs};
 use dmrac_control::{Command, Config, Controller, Dropped, Input, Model, Output, ResidualEstimator};
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use crate::Steward;
+use crate::ModelManager;
 
 /// Ticks by which the steward may fall behind before records are lost.
 const BACKLOG: usize = 2048;
@@ -24,7 +24,7 @@ pub struct Record {
     pub lost: u64,
 }
 
-pub struct Pilot {
+pub struct QueuedController {
     pub controller: Controller,
     records: Producer<Record>,
     lost: u64,
@@ -35,21 +35,25 @@ pub struct Pilot {
 }
 
 /// The two halves of one flight, which starts with `model` if there is one.
-pub fn crew(config: &Config, model: Option<Model>) -> Result<(Pilot, Steward)> {
-    crew_with_backlog(config, model, BACKLOG)
+pub fn controller_and_manager(config: &Config, model: Option<Model>) -> Result<(QueuedController, ModelManager)> {
+    controller_and_manager_with_backlog(config, model, BACKLOG)
 }
 
 /// For a steward that is polled after every tick, a backlog of one is enough, and stays in the processor's cache.
-pub fn crew_with_backlog(config: &Config, model: Option<Model>, backlog: usize) -> Result<(Pilot, Steward)> {
+pub fn controller_and_manager_with_backlog(
+    config: &Config,
+    model: Option<Model>,
+    backlog: usize,
+) -> Result<(QueuedController, ModelManager)> {
     let (controller, factory) = Controller::new(config, model.as_ref())?;
     let (records, recorded) = RingBuffer::new(backlog);
     let (to_pilot, fitted) = RingBuffer::new(1);
     let (retired, from_pilot) = RingBuffer::new(1);
-    let pilot = Pilot { controller, records, lost: 0, swapped: false, fitted, retired };
-    Ok((pilot, Steward::new(factory, model, recorded, to_pilot, from_pilot)))
+    let pilot = QueuedController { controller, records, lost: 0, swapped: false, fitted, retired };
+    Ok((pilot, ModelManager::new(factory, model, recorded, to_pilot, from_pilot)))
 }
 
-impl Pilot {
+impl QueuedController {
     pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Command, Dropped> {
         if !self.retired.is_full()
             && let Some(old) = self.controller.take_retired()

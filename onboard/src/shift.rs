@@ -6,13 +6,13 @@ use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::{client, v1};
 
 use crate::keeper::{self, Keeper};
-use crate::{Configuration, Event, Pilot, Steward, Uplink, crew};
+use crate::{Configuration, Event, ModelManager, QueuedController, Uplink, controller_and_manager};
 
 /// The tracking error that the service is told is an RMS over about one over this, in seconds.
 const ERROR_BANDWIDTH: f64 = 1.0;
 
 pub(crate) struct Shift {
-    pub steward: Steward,
+    pub steward: ModelManager,
     service: Option<(Uplink, Keeper)>,
     /// The mean squared tracking error, and when it was last brought up to date.
     error: (f64, f64),
@@ -20,7 +20,7 @@ pub(crate) struct Shift {
 
 impl Shift {
     /// Also returns the configuration with the model that the pilot really starts with.
-    pub fn begin(mut configuration: Configuration) -> Result<(Pilot, Self, Configuration)> {
+    pub fn begin(mut configuration: Configuration) -> Result<(QueuedController, Self, Configuration)> {
         let origin = configuration.origin()?;
         let Configuration { control, onboard, model, credentials, .. } = &mut configuration;
         let demanded = (!onboard.accept_unlike).then(|| origin.clone());
@@ -34,7 +34,7 @@ impl Shift {
         if resumes {
             *model = keeper::kept(&path, passed_over, control);
         }
-        let (pilot, mut steward) = crew(control, model.clone())?;
+        let (pilot, mut steward) = controller_and_manager(control, model.clone())?;
         if resumes {
             steward.started_from_service();
         }
@@ -57,7 +57,7 @@ impl Shift {
     /// Passes the service's newest offer to the steward, which may refuse it.
     pub fn listen(&mut self) -> Result<()> {
         let offer = self.service.as_mut().and_then(|(uplink, _)| uplink.take_offer());
-        offer.map_or(Ok(()), |offer| self.steward.hear(offer))
+        offer.map_or(Ok(()), |offer| self.steward.receive(offer))
     }
 
     /// Polls the steward, and tells the service what it should know.

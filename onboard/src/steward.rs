@@ -39,7 +39,7 @@ struct Candidate {
     binding: bool,
 }
 
-pub struct Steward {
+pub struct ModelManager {
     factory: EstimatorFactory,
     labeller: Labeller,
     validator: ModelValidator,
@@ -64,7 +64,7 @@ fn verdict(version: u64, opinion: Opinion) -> Event<'static> {
     Event::Verdict(Verdict { version, opinion: opinion.into() })
 }
 
-impl Steward {
+impl ModelManager {
     pub(crate) fn new(
         factory: EstimatorFactory,
         model: Option<Model>,
@@ -119,11 +119,11 @@ impl Steward {
 
     /// Takes a model file for the next swap. A corrupt or mismatched one is refused, and changes nothing.
     pub fn offer(&mut self, file: &[u8]) -> Result<()> {
-        self.hear(Offer { model: Bytes::copy_from_slice(file), ..Offer::default() })
+        self.receive(Offer { model: Bytes::copy_from_slice(file), ..Offer::default() })
     }
 
     /// The same, for all that the service says.
-    pub fn hear(&mut self, Offer { model: file, pinned, withdrawn }: Offer) -> Result<()> {
+    pub fn receive(&mut self, Offer { model: file, pinned, withdrawn }: Offer) -> Result<()> {
         let (model, current) = (self.decode(&file)?, self.validator.current());
         let learned = model.as_ref().and_then(|model| model.origin.as_ref());
         learned.zip(self.vehicle.as_ref()).map_or(Ok(()), |(learned, vehicle)| learned.check_suits(vehicle))?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use dmrac_control::Model;
-use dmrac_onboard::{Cockpit, Event, Steward, crew, realtime};
+use dmrac_onboard::{ControlLoop, Event, ModelManager, controller_and_manager, realtime};
 use dmrac_proto::model_file;
 use dmrac_sim_bridge::Simulation;
 
@@ -30,8 +30,8 @@ pub fn wake_up(rate: f64) -> Result<Times> {
 
 struct Rig {
     simulation: Simulation,
-    cockpit: Cockpit,
-    steward: Steward,
+    cockpit: ControlLoop,
+    steward: ModelManager,
     model: Option<Model>,
 }
 
@@ -40,9 +40,9 @@ impl Rig {
     fn new(preset: &str, law: &str) -> Result<Self> {
         let scenario = Scenario::load(preset, &|_| Ok(()))?.with_law(law);
         let model = fly(&scenario, 0, false)?.swap_remove(0).model.map(|file| model_file::decode(&file)).transpose()?;
-        let (pilot, steward) = crew(&scenario.vehicles[0].controller.control, model.clone())?;
+        let (pilot, steward) = controller_and_manager(&scenario.vehicles[0].controller.control, model.clone())?;
         let simulation = scenario.simulations(1).next().context("the scenario has no vehicle")??;
-        Ok(Self { simulation, cockpit: Cockpit::new(pilot).0, steward, model })
+        Ok(Self { simulation, cockpit: ControlLoop::new(pilot).0, steward, model })
     }
 
     fn tick(&mut self, times: &mut Times) -> Result<()> {

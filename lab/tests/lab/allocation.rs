@@ -5,7 +5,7 @@ mod allocator;
 
 use dmrac_control::Input;
 use dmrac_control::adaptation::laws::LAWS;
-use dmrac_onboard::{Event, crew};
+use dmrac_onboard::{Event, controller_and_manager};
 use dmrac_proto::{model_file, plant};
 
 use self::allocator::calls_in;
@@ -24,7 +24,8 @@ fn spoiled(input: &Input, value: f64) -> Input {
 fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
     let mut rig = crate::rig::Rig::of(&scenario("arena", &[]), Some(crate::models::harmful_model(5.0)), 0);
     let (relief, _steward) =
-        crew(&scenario("arena", &["controller.law=indi"]).vehicles[0].controller.control, None).unwrap();
+        controller_and_manager(&scenario("arena", &["controller.law=indi"]).vehicles[0].controller.control, None)
+            .unwrap();
     let (mut relief, mut phases) = (Some(relief), Vec::new());
     for tick in 0..1600 {
         let Some((stamp, Input::Multirotor(mut state))) = rig.simulation.measure() else { unreachable!() };
@@ -33,7 +34,7 @@ fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
             calls_in(|| rig.simulation.command(&rig.cockpit.tick(stamp, &Input::Multirotor(state)).unwrap()).unwrap());
         assert_eq!(calls, 0, "at tick {tick}");
         rig.simulation.advance();
-        relief.take_if(|_| tick == 600).into_iter().for_each(|pilot| rig.intercom.relieve(pilot));
+        relief.take_if(|_| tick == 600).into_iter().for_each(|pilot| rig.intercom.replace_controller(pilot));
         assert!(tick != 1000 || rig.intercom.order(dmrac_control::status::Order::Land));
         phases.push(rig.status().phase);
     }
@@ -57,7 +58,7 @@ fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
         let mut model = flight(name, &changes).model.map(|file| model_file::decode(&file).unwrap());
         assert_eq!(model.is_some(), law.is_deep(), "{} on {name}", law.name);
 
-        let (mut pilot, mut steward) = crew(&scenario.vehicles[0].controller.control, None).unwrap();
+        let (mut pilot, mut steward) = controller_and_manager(&scenario.vehicles[0].controller.control, None).unwrap();
         let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
         let (mut state, mut answer, mut swaps) = (Vec::new(), Vec::with_capacity(1024), 0);
         for tick in 0..1000 {

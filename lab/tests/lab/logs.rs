@@ -8,8 +8,8 @@ use dmrac_control::status::Order;
 use dmrac_lab::flight::Sortie;
 use dmrac_lab::recorded::replay::{check, predict};
 use dmrac_lab::report::{self, Digest};
-use dmrac_onboard::log::{Entry, Haste, Journal, Reader, Recorder, Substitute};
-use dmrac_onboard::{Cockpit, crew};
+use dmrac_onboard::log::{Entry, FlightLogger, Reader, Recorder, Substitute, WhenFull};
+use dmrac_onboard::{ControlLoop, controller_and_manager};
 use dmrac_proto::model_file::{decode, encode};
 use rand::{RngExt, SeedableRng};
 use tempfile::tempdir;
@@ -28,7 +28,7 @@ pub fn recorded(folder: &Path, name: &str, changes: &[&str], seed: u64) -> PathB
 /// A copy of a log, with its entries changed or left out.
 fn rewritten(path: &Path, change: impl FnMut(Entry) -> Option<Entry>) -> PathBuf {
     let (log, copy) = (Reader::open(path).unwrap(), dmrac_settings::files::free_name(path));
-    let mut recorder = Recorder::create(&copy, Haste::Patient).unwrap();
+    let mut recorder = Recorder::create(&copy, WhenFull::Wait).unwrap();
     let entries = std::iter::once(Entry::Setup(log.setup.clone())).chain(log.map(Result::unwrap));
     entries.filter_map(change).for_each(|entry| recorder.record(entry));
     recorder.finish().map(|_| copy).unwrap()
@@ -54,10 +54,10 @@ fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
     let (folder, arena) = (tempdir().unwrap(), scenario("arena", &[]));
     let (path, mut random) = (folder.path().join("arena.mcap"), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(3));
     let mut configuration = arena.vehicles[0].controller.clone();
-    let (pilot, mut steward) = crew(&configuration.control, None).unwrap();
-    let ((mut cockpit, mut intercom), mut model) = (Cockpit::new(pilot), decode(&FAN_MODEL).unwrap());
+    let (pilot, mut steward) = controller_and_manager(&configuration.control, None).unwrap();
+    let ((mut cockpit, mut intercom), mut model) = (ControlLoop::new(pilot), decode(&FAN_MODEL).unwrap());
     let mut journal =
-        Journal::begin(Recorder::create(&path, Haste::Patient).unwrap(), &configuration, &mut cockpit).unwrap();
+        FlightLogger::begin(Recorder::create(&path, WhenFull::Wait).unwrap(), &configuration, &mut cockpit).unwrap();
     let mut simulation = arena.simulations(0).next().unwrap().unwrap();
     for tick in 0..1800 {
         let (stamp, input) = simulation.measure().unwrap();
@@ -71,14 +71,14 @@ fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
         if let Some((_, law)) = [(800, "predictive"), (1200, "indi")].iter().find(|change| change.0 == tick) {
             configuration.control.law = law.to_string();
             let relief;
-            (relief, steward) = crew(&configuration.control, None).unwrap();
-            journal.set_up(&configuration).unwrap();
-            intercom.relieve(relief);
+            (relief, steward) = controller_and_manager(&configuration.control, None).unwrap();
+            journal.record_setup(&configuration).unwrap();
+            intercom.replace_controller(relief);
         }
         if tick % 90 == 20 && tick < 1200 {
             model.version += 1;
             steward
-                .hear(dmrac_proto::v1::Offer {
+                .receive(dmrac_proto::v1::Offer {
                     model: encode(&model).unwrap().into(),
                     pinned: true,
                     withdrawn: Vec::new(),
@@ -86,8 +86,8 @@ fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
                 .unwrap();
         }
         if random.random_bool(0.1) {
-            steward.poll(|event| journal.hear(&event));
-            journal.catch_up();
+            steward.poll(|event| journal.record_event(&event));
+            journal.record_ticks();
         }
     }
     assert_eq!(journal.finish().unwrap(), 0);

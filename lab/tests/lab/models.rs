@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use dmrac_control::Controller;
-use dmrac_onboard::{Event, Pilot, Steward, crew};
+use dmrac_onboard::{Event, ModelManager, QueuedController, controller_and_manager};
 use dmrac_proto::model_file::{decode, encode};
 use dmrac_proto::v1::Offer;
 use dmrac_proto::v1::verdict::Opinion;
@@ -26,8 +26,8 @@ pub fn harmful_model(size: f64) -> dmrac_control::Model {
 
 struct Rig {
     simulation: Simulation,
-    pilot: Pilot,
-    steward: Steward,
+    pilot: QueuedController,
+    steward: ModelManager,
     commands: Vec<Vec<f64>>,
     installed: Vec<f64>,
     opinions: Vec<Opinion>,
@@ -36,7 +36,7 @@ struct Rig {
 impl Rig {
     fn new(name: &str, changes: &[&str]) -> Self {
         let scenario = scenario(name, changes);
-        let (pilot, steward) = crew(&scenario.vehicles[0].controller.control, None).unwrap();
+        let (pilot, steward) = controller_and_manager(&scenario.vehicles[0].controller.control, None).unwrap();
         let simulation = scenario.simulations(5).next().unwrap().unwrap();
         Self { simulation, pilot, steward, commands: Vec::new(), installed: Vec::new(), opinions: Vec::new() }
     }
@@ -163,7 +163,7 @@ fn a_pin_or_a_withdrawal_outranks_the_vehicles_own_judgement() {
         (Offer { withdrawn: vec![good.version], ..Offer::default() }, None),
     ];
     for (step, (offer, flown)) in steps.into_iter().enumerate() {
-        rig.steward.hear(offer).unwrap();
+        rig.steward.receive(offer).unwrap();
         rig.fly(500);
         assert_eq!(rig.pilot.controller.adaptive().version, flown, "at step {step}");
     }

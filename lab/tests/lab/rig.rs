@@ -4,7 +4,7 @@ use dmrac_control::signal::MultirotorInput;
 use dmrac_control::status::{Alerts, Phase, Status};
 use dmrac_control::{Command, Input, Model};
 use dmrac_lab::Scenario;
-use dmrac_onboard::{Cockpit, Event, Intercom, Steward, crew};
+use dmrac_onboard::{ControlLoop, Event, LoopHandle, ModelManager, controller_and_manager};
 use dmrac_sim_bridge::Simulation;
 use nalgebra::Vector3;
 
@@ -12,9 +12,9 @@ use crate::scenario;
 
 pub struct Rig {
     pub simulation: Simulation,
-    pub cockpit: Cockpit,
-    pub intercom: Intercom,
-    pub steward: Steward,
+    pub cockpit: ControlLoop,
+    pub intercom: LoopHandle,
+    pub steward: ModelManager,
     pub samples: usize,
     pub estimate: f64,
     pub commands: Vec<Command>,
@@ -27,8 +27,8 @@ pub struct Rig {
 
 impl Rig {
     pub fn of(scenario: &Scenario, model: Option<Model>, seed: u64) -> Self {
-        let (pilot, steward) = crew(&scenario.vehicles[0].controller.control, model).unwrap();
-        let (cockpit, intercom) = Cockpit::new(pilot);
+        let (pilot, steward) = controller_and_manager(&scenario.vehicles[0].controller.control, model).unwrap();
+        let (cockpit, intercom) = ControlLoop::new(pilot);
         let simulation = scenario.simulations(seed).next().unwrap().unwrap();
         Self {
             simulation,
@@ -49,7 +49,7 @@ impl Rig {
     }
 
     pub fn status(&mut self) -> Status {
-        self.cockpit.pilot().controller.status()
+        self.cockpit.active().controller.status()
     }
 
     pub fn position(&self) -> Vector3<f64> {

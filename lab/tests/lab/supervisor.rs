@@ -3,7 +3,7 @@
 use dmrac_control::Input;
 use dmrac_control::signal::MultirotorInput;
 use dmrac_control::status::{Alert, Cause, FallbackLevel, Order, Phase};
-use dmrac_onboard::crew;
+use dmrac_onboard::controller_and_manager;
 use nalgebra::Vector3;
 
 use crate::models::{FAN_MODEL, harmful_model};
@@ -299,11 +299,14 @@ fn a_change_of_law_has_no_bump() {
     let mut rig = Rig::new("gusts", &[]);
     rig.fly(6.0, calm);
     for law in ["pid", "indi", "mrac-linear", "predictive"] {
-        let (pilot, _steward) =
-            crew(&scenario("gusts", &[&format!("controller.law={law}")]).vehicles[0].controller.control, None).unwrap();
-        rig.intercom.relieve(pilot);
+        let (pilot, _steward) = controller_and_manager(
+            &scenario("gusts", &[&format!("controller.law={law}")]).vehicles[0].controller.control,
+            None,
+        )
+        .unwrap();
+        rig.intercom.replace_controller(pilot);
         rig.fly(4.0, calm);
-        assert!(!rig.intercom.is_relieving());
+        assert!(!rig.intercom.is_replacing());
         let changes = rig.commands[rig.commands.len() - 401..]
             .windows(2)
             .map(|pair| (pair[1].values()[0] - pair[0].values()[0]).abs());

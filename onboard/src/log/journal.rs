@@ -8,9 +8,9 @@ use rtrb::Consumer;
 
 use super::{Entry, Recorder};
 use crate::cockpit::Frame;
-use crate::{Cockpit, Configuration, Event};
+use crate::{Configuration, ControlLoop, Event};
 
-pub struct Journal {
+pub struct FlightLogger {
     recorder: Recorder,
     frames: Consumer<Frame>,
     /// Of the last frame, and the number that the next should have.
@@ -20,16 +20,16 @@ pub struct Journal {
     lost: u64,
 }
 
-impl Journal {
+impl FlightLogger {
     /// `cockpit` was made from `configuration`, and has not yet ticked.
-    pub fn begin(recorder: Recorder, configuration: &Configuration, cockpit: &mut Cockpit) -> Result<Self> {
+    pub fn begin(recorder: Recorder, configuration: &Configuration, cockpit: &mut ControlLoop) -> Result<Self> {
         let mut journal =
             Self { recorder, frames: cockpit.frames(), t: 0.0, status: Status::default(), next: 0, lost: 0 };
-        journal.set_up(configuration).map(|()| journal)
+        journal.record_setup(configuration).map(|()| journal)
     }
 
     /// Says what the next pilot flies, before it can tick.
-    pub fn set_up(&mut self, Configuration { control, table, onboard, model, .. }: &Configuration) -> Result<()> {
+    pub fn record_setup(&mut self, Configuration { control, table, onboard, model, .. }: &Configuration) -> Result<()> {
         self.recorder.record(Entry::Setup(v1::Setup {
             format: log::FORMAT,
             release: env!("CARGO_PKG_VERSION").into(),
@@ -51,16 +51,16 @@ impl Journal {
         self.recorder.record(Entry::Event(v1::Event { t: self.t, text, simulated: true }));
     }
 
-    /// Takes each event of the steward's poll. [`Self::catch_up`] must come after the poll, so that a decision is in the
+    /// Takes each event of the steward's poll. [`Self::record_ticks`] must come after the poll, so that a decision is in the
     /// log before any tick that the steward had not seen.
-    pub fn hear(&mut self, event: &Event) {
+    pub fn record_event(&mut self, event: &Event) {
         if let Event::Decided(decision) = event {
             self.recorder.record(Entry::Decision((*decision).clone()));
         }
     }
 
     /// Records the ticks since the last call.
-    pub fn catch_up(&mut self) {
+    pub fn record_ticks(&mut self) {
         for _ in 0..self.frames.slots() {
             let Ok(frame) = self.frames.pop() else { break };
             self.recorder.record(Entry::Tick(Box::new(tick(&frame))));
@@ -78,7 +78,7 @@ impl Journal {
 
     /// Closes the log, and returns how many records are not in it.
     pub fn finish(mut self) -> Result<u64> {
-        self.catch_up();
+        self.record_ticks();
         Ok(self.lost + self.recorder.finish()?)
     }
 }

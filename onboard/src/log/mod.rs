@@ -7,11 +7,11 @@ mod recorder;
 mod replay;
 
 use dmrac_proto::v1;
-pub use journal::Journal;
+pub use journal::FlightLogger;
 use prost::Message;
 pub use quota::Quota;
 pub use reader::Reader;
-pub use recorder::{Haste, Recorder};
+pub use recorder::{Recorder, WhenFull};
 pub use replay::{Replay, Substitute};
 
 /// Each topic and its message, in the order of [`Entry`].

@@ -27,28 +27,28 @@ const SYNC: Duration = Duration::from_millis(400);
 const CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Haste {
+pub enum WhenFull {
     /// It never waits for the disk.
-    RealTime,
+    Discard,
     /// It waits, since the flight can.
-    Patient,
+    Wait,
 }
 
 pub struct Recorder {
     queue: SyncSender<Entry>,
-    haste: Haste,
+    haste: WhenFull,
     lost: u64,
     thread: JoinHandle<Result<u64>>,
 }
 
 impl Recorder {
     /// With the default quota.
-    pub fn create(path: &Path, haste: Haste) -> Result<Self> {
+    pub fn create(path: &Path, haste: WhenFull) -> Result<Self> {
         Self::create_within(path, haste, Quota::default())
     }
 
     /// Refuses to replace a file, and to begin one for which there is no room.
-    pub fn create_within(path: &Path, haste: Haste, quota: Quota) -> Result<Self> {
+    pub fn create_within(path: &Path, haste: WhenFull, quota: Quota) -> Result<Self> {
         let create = || {
             let folder = files::folder_of(path);
             std::fs::create_dir_all(folder)?;
@@ -67,8 +67,8 @@ impl Recorder {
 
     pub fn record(&mut self, entry: Entry) {
         let queued = match self.haste {
-            Haste::RealTime => self.queue.try_send(entry).is_ok(),
-            Haste::Patient => self.queue.send(entry).is_ok(),
+            WhenFull::Discard => self.queue.try_send(entry).is_ok(),
+            WhenFull::Wait => self.queue.send(entry).is_ok(),
         };
         self.lost += u64::from(!queued);
     }

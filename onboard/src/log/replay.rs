@@ -9,7 +9,7 @@ use dmrac_proto::v1::decision::Outcome;
 use dmrac_proto::{model_file, v1};
 
 use super::Entry;
-use crate::{Cockpit, Intercom, Pilot, Steward, crew};
+use crate::{ControlLoop, LoopHandle, ModelManager, QueuedController, controller_and_manager};
 
 /// What to fly in place of what was flown. It meets the recorded states and commands, and gets no new models.
 #[derive(Default)]
@@ -19,15 +19,15 @@ pub struct Substitute {
 }
 
 struct Crew {
-    steward: Steward,
+    steward: ModelManager,
     /// Decisions that wait for the ticks that they saw, and then what waits for its swap.
     decisions: VecDeque<v1::Decision>,
     fitted: VecDeque<Box<ResidualEstimator>>,
 }
 
 impl Crew {
-    fn new(config: &Config, model: Option<Model>) -> Result<(Pilot, Self)> {
-        let (pilot, steward) = crew(config, model)?;
+    fn new(config: &Config, model: Option<Model>) -> Result<(QueuedController, Self)> {
+        let (pilot, steward) = controller_and_manager(config, model)?;
         Ok((pilot, Self { steward, decisions: VecDeque::new(), fitted: VecDeque::new() }))
     }
 
@@ -47,11 +47,11 @@ pub struct Replay {
     /// What it began with.
     pub config: Config,
     pub spec: Spec,
-    cockpit: Cockpit,
-    intercom: Intercom,
+    cockpit: ControlLoop,
+    intercom: LoopHandle,
     /// The one that flies, and then any that follow it.
     crews: VecDeque<Crew>,
-    reliefs: VecDeque<Pilot>,
+    reliefs: VecDeque<QueuedController>,
     relieving: bool,
     faithful: bool,
 }
@@ -69,14 +69,14 @@ impl Replay {
             (config.law, model) = (substitute.law.unwrap_or(config.law), substitute.model);
         }
         let (pilot, crew) = Crew::new(&config, model)?;
-        let ((cockpit, intercom), spec) = (Cockpit::new(pilot), crew.steward.factory().spec.clone());
+        let ((cockpit, intercom), spec) = (ControlLoop::new(pilot), crew.steward.factory().spec.clone());
         let (crews, reliefs) = ([crew].into(), VecDeque::new());
         Ok(Self { config, spec, cockpit, intercom, crews, reliefs, relieving: false, faithful })
     }
 
     /// Of the law that flies.
     pub fn controller(&mut self) -> &mut Controller {
-        &mut self.cockpit.pilot().controller
+        &mut self.cockpit.active().controller
     }
 
     /// Takes the log's next entry. For a tick, returns the numbers of the command that it gives now.
@@ -99,7 +99,7 @@ impl Replay {
 
     fn tick(&mut self, tick: &v1::Tick) -> Result<Outputs> {
         if let Some(pilot) = self.reliefs.pop_front_if(|_| tick.relief) {
-            self.intercom.relieve(pilot);
+            self.intercom.replace_controller(pilot);
             self.relieving = true;
         }
         for (crew, swap) in self.crews.iter_mut().zip([tick.swap, tick.relief_swap]) {
@@ -111,7 +111,7 @@ impl Replay {
         // The vehicle went on from the recorded command, whatever this one is.
         let recorded = Outputs::try_from(&tick.command[..]).ok().filter(|recorded| recorded.len() == command.len());
         self.cockpit.sent(&recorded.context("its command has the wrong length")?);
-        if self.relieving && !self.intercom.is_relieving() {
+        if self.relieving && !self.intercom.is_replacing() {
             self.relieving = false;
             self.crews.pop_front();
         }
