@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use dmrac_control::check;
-use dmrac_offboard::learner;
+use dmrac_learn::features;
 use dmrac_onboard::Configuration;
 use dmrac_proto::convert::check_name;
 use dmrac_settings::{Document, Kind};
@@ -18,7 +18,7 @@ const SHARED: [&str; 3] = ["learner", "limits", "vehicles"];
 pub struct Scenario {
     pub name: String,
     pub vehicles: Vec<Vehicle>,
-    pub learner: learner::Settings,
+    pub learner: features::Settings,
     pub limits: Limits,
 }
 
@@ -82,7 +82,7 @@ impl Scenario {
     fn read(mut document: Document, changes: Changes) -> Result<Self> {
         changes(&mut document)?;
         let (learner_table, limits_table) = (document.split_off("learner")?, document.split_off("limits")?);
-        let (learner, limits): (learner::Settings, Limits) = (learner_table.read()?, limits_table.read()?);
+        let (learner, limits): (features::Settings, Limits) = (learner_table.read()?, limits_table.read()?);
         learner_table.blame(learner.check())?;
         limits_table.blame(limits.check())?;
         let vehicles = match document.take::<Vec<Table>>("vehicles")? {

@@ -8,7 +8,7 @@ use dmrac_control::check;
 use dmrac_proto::address;
 use serde::Deserialize;
 
-use crate::learner;
+use dmrac_learn::features;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -19,13 +19,13 @@ pub struct Settings {
     pub data: PathBuf,
     /// Left out, mutual TLS is demanded beyond loopback, and everywhere once anyone has been enrolled.
     pub tls: Option<bool>,
-    pub learner: learner::Settings,
+    pub learner: features::Settings,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let (listen, data) = ("127.0.0.1:14500".into(), "dmrac-data".into());
-        Self { listen, http: None, data, tls: None, learner: learner::Settings::default() }
+        Self { listen, http: None, data, tls: None, learner: features::Settings::default() }
     }
 }
 

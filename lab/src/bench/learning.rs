@@ -8,7 +8,7 @@ use dmrac_control::adaptation::label::{PERIOD, Sample};
 use dmrac_control::adaptation::network::{Layer, Network};
 use dmrac_control::adaptation::spec::{ChannelSpec, InputSpec, Labels};
 use dmrac_control::signal::States;
-use dmrac_offboard::learner::{Learner, Settings, Source};
+use dmrac_learn::features::{Learner, Settings, Source};
 
 use super::{Times, wave};
 

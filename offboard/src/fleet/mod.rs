@@ -25,8 +25,8 @@ use self::roster::Roster;
 pub(crate) use self::roster::Vehicle;
 pub(crate) use self::worker::Worker;
 use crate::Settings;
-use crate::learner::Standing;
 use crate::store::Store;
+use dmrac_learn::features::Standing;
 
 enum Work {
     /// This vehicle has mail, or has left. It is queued once at most for each.
@@ -86,7 +86,7 @@ impl Fleet {
     }
 
     /// Nothing, if the name has `most` connections already.
-    pub fn join(&self, source: crate::learner::Source, most: usize) -> Option<Arc<Vehicle>> {
+    pub fn join(&self, source: dmrac_learn::features::Source, most: usize) -> Option<Arc<Vehicle>> {
         self.board.roster.join(source, most)
     }
 

@@ -10,7 +10,7 @@ use dmrac_control::status::Status;
 use dmrac_proto::status::word;
 use dmrac_proto::{MAX_VERDICTS, v1};
 
-use crate::learner::Source;
+use dmrac_learn::features::Source;
 
 /// Samples that wait for the learner: 25 s of flight. Beyond this the oldest are dropped.
 const MAILBOX: usize = 512;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::learner::Settings;
+use dmrac_learn::features::Settings;
 
 /// A place for every so many samples of the buffer, which is about what a vehicle adds in one turn.
 const SAMPLES_PER_PLACE: usize = 300;

@@ -13,7 +13,7 @@ use dmrac_proto::v1::verdict::Opinion;
 use super::catalogue::Catalogue;
 use super::turns::Turns;
 use super::{Board, Bulletin, Vehicle, Work};
-use crate::learner::{Learner, Round, Settings};
+use dmrac_learn::features::{Learner, Round, Settings};
 
 const CHECKPOINT: &str = "learner";
 /// How often the status is brought up to date, and a failed write tried again.

@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{MAX_VEHICLES, Service, certificate, invalid};
 use crate::authority::{Authority, Member};
 use crate::fleet::{Fleet, Vehicle};
-use crate::learner::Source;
+use dmrac_learn::features::Source;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_NAMESAKES: usize = 16;

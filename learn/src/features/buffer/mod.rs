@@ -14,7 +14,7 @@ use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::screen::Standing;
+use super::screening::Standing;
 
 /// Each sample is paired with the one this many before it.
 pub const PAIR_LAG: usize = 2;

@@ -9,7 +9,7 @@ use nalgebra::{DMatrix, RowDVector};
 use super::Settings;
 use super::buffer::{Buffer, MIN_SEGMENT, Point};
 use super::design::{Design, Table};
-use super::heads::{Normal, Rows};
+use super::regression::{Normal, Rows};
 
 /// How strongly the fleet's mean head is held towards zero, beside a segment's ridge.
 pub const DECAY: f32 = 0.01;

@@ -6,7 +6,7 @@ use candle_core::{CpuStorage, CustomOp1, CustomOp2, Device, InplaceOp1, Layout, 
 use dmrac_control::adaptation::network::tanh_in_place;
 use dmrac_control::vectorised;
 
-use crate::learner::matmul::View;
+use crate::matmul::View;
 
 fn slice<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
     let Some((start, end)) = layout.contiguous_offsets() else { bail!("the tensor is not contiguous") };

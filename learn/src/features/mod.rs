@@ -1,14 +1,12 @@
 //! One fleet's learning, with no clock or thread of its own: samples go in, and better models come out.
 
-mod appraisal;
 mod buffer;
 mod design;
-mod heads;
-mod matmul;
-mod net;
-mod screen;
+mod regression;
+mod screening;
 mod settings;
 mod trainer;
+mod validation;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,13 +21,13 @@ use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
-use self::appraisal::{Group, appraise, groups};
 pub use self::buffer::Source;
 use self::buffer::{Buffer, Segment};
 use self::design::Design;
-pub use self::screen::{Standing, Suspicion};
+pub use self::screening::{Standing, Suspicion};
 pub use self::settings::Settings;
 use self::trainer::{Progress, Trainer};
+use self::validation::{Group, appraise, groups};
 
 /// A round of training is due after this many new samples: a second of one vehicle's flight.
 const ROUND: usize = 20;
@@ -152,7 +150,7 @@ impl Learner {
     }
 
     fn screen(&mut self) {
-        self.buffer.rate(screen::standings(
+        self.buffer.rate(screening::standings(
             &self.buffer.segments().collect::<Vec<_>>(),
             &self.spec,
             &mut self.suspects,

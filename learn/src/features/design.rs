@@ -9,7 +9,7 @@ use dmrac_control::{Spec, vectorised};
 use nalgebra::DMatrix;
 
 use super::buffer::{PAIR_LAG, Point};
-use super::heads::Rows;
+use super::regression::Rows;
 
 /// Where the rows vary by less than this, a head stays near zero however many there are. In a hover nothing moves but
 /// by gust and noise, and what is fitted to that is wrong everywhere else.

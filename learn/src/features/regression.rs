@@ -3,7 +3,7 @@
 use dmrac_control::vectorised;
 use nalgebra::{DMatrix, DVector};
 
-use super::matmul::View;
+use crate::matmul::View;
 
 /// A regression, with a column for each of its rows. Labels are in scales of the residual.
 pub struct Rows {

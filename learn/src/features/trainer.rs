@@ -12,10 +12,10 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::appraisal::{DECAY, Group};
 use super::design::Table;
-use super::heads::Fit;
-use super::net::{Net, Objective, Optimiser};
+use super::regression::Fit;
+use super::validation::{DECAY, Group};
+use crate::net::{Net, Objective, Optimiser};
 
 /// The share of the way that the mean head and the noise levels move towards those of each batch.
 const FOLLOW: f32 = 0.05;
