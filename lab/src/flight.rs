@@ -108,14 +108,14 @@ impl Member {
 
 /// A scenario's vehicles and fleets, ready to fly. The same arguments give the same flights on the same kind of
 /// processor.
-pub struct Sortie<'a> {
+pub struct ScenarioRun<'a> {
     scenario: &'a Scenario,
     seed: u64,
     fleets: BTreeMap<String, Fleet>,
     members: Vec<Member>,
 }
 
-impl<'a> Sortie<'a> {
+impl<'a> ScenarioRun<'a> {
     pub fn new(scenario: &'a Scenario, seed: u64, traced: bool) -> Result<Self> {
         let mut settings = scenario.learner.clone();
         settings.seed = settings.seed.wrapping_add(seed);
@@ -202,7 +202,7 @@ impl<'a> Sortie<'a> {
 
 /// One flight for each vehicle.
 pub fn fly(scenario: &Scenario, seed: u64, traced: bool) -> Result<Vec<Flight>> {
-    let mut sortie = Sortie::new(scenario, seed, traced)?;
-    sortie.fly(|_, _| {})?;
-    sortie.flights()
+    let mut run = ScenarioRun::new(scenario, seed, traced)?;
+    run.fly(|_, _| {})?;
+    run.flights()
 }

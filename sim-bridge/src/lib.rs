@@ -8,7 +8,7 @@ mod plant;
 mod quadrotor;
 mod random;
 pub mod score;
-pub mod server;
+pub mod servers;
 mod setup;
 mod simulation;
 mod wind;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use dmrac_lab::Scenario;
-use dmrac_lab::flight::Sortie;
+use dmrac_lab::flight::ScenarioRun;
 use dmrac_settings::files::{check_new, write_new};
 
 use super::flags::{Assignments, ControllerFlags, set_seconds};
@@ -46,10 +46,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.save_model.iter().try_for_each(|path| check_new(path))?;
     let report = arguments.out.as_deref().map(Report::at).transpose()?;
 
-    let mut sortie = Sortie::new(&scenario, arguments.seed, report.is_some())?;
-    arguments.log.iter().try_for_each(|path| sortie.record(path))?;
-    sortie.fly(|_, _| {})?;
-    let flights = sortie.flights()?;
+    let mut run = ScenarioRun::new(&scenario, arguments.seed, report.is_some())?;
+    arguments.log.iter().try_for_each(|path| run.record(path))?;
+    run.fly(|_, _| {})?;
+    let flights = run.flights()?;
     results::print(&flights, output)?;
     if let Some(report) = report {
         report.write(

@@ -11,7 +11,7 @@ use dmrac_proto::autopilot::{Firmware, Throttle};
 use dmrac_sim_bridge::Simulation;
 use dmrac_sim_bridge::autopilot::{Aiding, Autopilot, Mount, Parameters};
 use dmrac_sim_bridge::score::{Score, Truth};
-use dmrac_sim_bridge::server::{self, Capture, Datagrams, Face, Pace, Piloted};
+use dmrac_sim_bridge::servers::{self, Capture, Face, Pace, Piloted, PlantServer};
 use serde::{Deserialize, Serialize};
 
 use super::flags::{Assignments, set_seconds};
@@ -102,7 +102,7 @@ fn face(
 ) -> Result<Box<dyn Face>> {
     let Configuration { control, onboard, .. } = &vehicle.controller;
     let (address, airframe) = match (link, &control.multirotor) {
-        (VehicleLink::Plant(address), _) => return Ok(Box::new(Datagrams::to(reachable(address))?)),
+        (VehicleLink::Plant(address), _) => return Ok(Box::new(PlantServer::to(reachable(address))?)),
         (VehicleLink::Mavlink(Transport::UdpListen(address)), Some(airframe)) => (address, airframe),
         _ => bail!("an autopilot needs a link mavlink://HOST:PORT, and a multirotor"),
     };
@@ -150,7 +150,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         let (stride, mut next_row) = (Trace::stride(vehicle.setup.seconds, simulation.period()) as f64, 0.0);
         let publish = |t: f64, input: &_| capture.publish(index, (t * vehicle.setup.rate).round() as u32, t, input);
         let mut flew = false;
-        let late_commands = server::fly(&mut simulation, face.as_mut(), pace, publish, |simulation| {
+        let late_commands = servers::fly(&mut simulation, face.as_mut(), pace, publish, |simulation| {
             flew |= !simulation.is_landed();
             if arguments.truth && simulation.time() >= next_row {
                 next_row = simulation.time() + (stride - 0.5) * simulation.period();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dmrac_lab::Scenario;
 use dmrac_onboard::log::Reader;
-use dmrac_sim_bridge::server::{self, Datagrams, Pace};
+use dmrac_sim_bridge::servers::{self, Pace, PlantServer};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -97,10 +97,10 @@ fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
     // Fly until a model is in use, kill the service, fly 30 s, start it again, and fly until a newer model is in use.
     let (mut service, mut killed_at, mut stale) = (Some(first), None, None);
     let (mut next_look, mut worst) = (1.0, 0.0_f64);
-    let mut face = Datagrams::to(daemon.address().parse().unwrap()).unwrap();
-    server::fly(
+    let mut server = PlantServer::to(daemon.address().parse().unwrap()).unwrap();
+    servers::fly(
         &mut simulation,
-        &mut face,
+        &mut server,
         Pace::LockStep { speed: 20.0 },
         |_, _| {},
         |simulation| {

@@ -11,7 +11,7 @@ use dmrac_control::estimation::pose::Pose;
 use dmrac_lab::Scenario;
 use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader};
 use dmrac_proto::{vicon, vrpn};
-use dmrac_sim_bridge::server::{self, Datagrams, Pace};
+use dmrac_sim_bridge::servers::{self, Pace, PlantServer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::tempdir;
@@ -58,13 +58,13 @@ fn orders_are_carried_out_and_a_signal_lands() {
     );
     let scenario = Scenario::load("arena", &|document| document.assign("seconds=900")).unwrap();
     let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
-    let mut face = Datagrams::to(daemon.address().parse().unwrap()).unwrap();
+    let mut server = PlantServer::to(daemon.address().parse().unwrap()).unwrap();
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let over =
             |_: &_| if done.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
         let simulation = &mut simulation;
-        scope.spawn(move || server::fly(simulation, &mut face, Pace::LockStep { speed: 10.0 }, |_, _| {}, over));
+        scope.spawn(move || servers::fly(simulation, &mut server, Pace::LockStep { speed: 10.0 }, |_, _| {}, over));
         let reaches = |key: &str, value: &str| wait_until(value, || objects(path, "order status")[0][key] == value);
         reaches("phase", "grounded");
         assert!(!dmrac(path, "order hold").output().unwrap().status.success());

@@ -6,7 +6,7 @@ use dmrac_control::Spec;
 use dmrac_control::adaptation::label::{PERIOD, Sample};
 use dmrac_control::status::{Phase, Status};
 use dmrac_lab::Scenario;
-use dmrac_lab::flight::Sortie;
+use dmrac_lab::flight::ScenarioRun;
 use dmrac_onboard::Uplink;
 use dmrac_proto::client::endpoint;
 use dmrac_proto::{model_file, v1};
@@ -16,9 +16,9 @@ pub const FLEET: &str = "multirotor-predictive";
 /// Two minutes in the fan: the specification, the samples, and the last model.
 pub static FLIGHT: LazyLock<(Spec, Vec<Sample>, Vec<u8>)> = LazyLock::new(|| {
     let scenario = Scenario::load("fan", &|document| document.assign("seconds=120")).unwrap();
-    let (mut sortie, mut samples) = (Sortie::new(&scenario, 0, false).unwrap(), Vec::new());
-    sortie.fly(|_, sample| samples.push(sample.clone())).unwrap();
-    let model = sortie.flights().unwrap().swap_remove(0).model.unwrap();
+    let (mut run, mut samples) = (ScenarioRun::new(&scenario, 0, false).unwrap(), Vec::new());
+    run.fly(|_, sample| samples.push(sample.clone())).unwrap();
+    let model = run.flights().unwrap().swap_remove(0).model.unwrap();
     (model_file::decode(&model).unwrap().spec, samples, model)
 });
 

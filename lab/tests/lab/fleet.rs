@@ -4,7 +4,7 @@ use dmrac_control::Model;
 use dmrac_control::adaptation::label::Sample;
 use dmrac_lab::Scenario;
 use dmrac_lab::compare::geometric_mean;
-use dmrac_lab::flight::{Sortie, fly};
+use dmrac_lab::flight::{ScenarioRun, fly};
 use dmrac_lab::scenario::Vehicle;
 use dmrac_proto::model_file::decode;
 use rand::{RngExt, SeedableRng};
@@ -82,20 +82,19 @@ fn one_vehicle_in_five_that_sends_nonsense_is_set_aside_and_costs_the_others_not
     let errors = spoilers.map(|(fault, spoil)| {
         let mut set_aside = 0;
         let error = geometric_mean((0..runs as u64).flat_map(|seed| {
-            let (mut sortie, mut random) =
-                (Sortie::new(&five, seed, false).unwrap(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed));
-            sortie
-                .fly(|vehicle, sample| {
-                    if vehicle == 4 {
-                        spoil(sample, random.random_range(0.0..1e3))
-                    }
-                })
-                .unwrap();
+            let (mut run, mut random) =
+                (ScenarioRun::new(&five, seed, false).unwrap(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed));
+            run.fly(|vehicle, sample| {
+                if vehicle == 4 {
+                    spoil(sample, random.random_range(0.0..1e3))
+                }
+            })
+            .unwrap();
             let standings: Vec<_> =
-                sortie.learners().next().unwrap().standings().into_values().map(|(_, standing)| standing).collect();
+                run.learners().next().unwrap().standings().into_values().map(|(_, standing)| standing).collect();
             assert!(standings[..4].iter().all(|standing| !standing.is_set_aside()), "{fault}: {standings:?}");
             set_aside += usize::from(standings[4].is_set_aside());
-            sortie.flights().unwrap().into_iter().take(4).map(|flight| flight.outcome.score.rms_error)
+            run.flights().unwrap().into_iter().take(4).map(|flight| flight.outcome.score.rms_error)
         }));
         println!("{fault}: the others have {:.3} cm; set aside in {set_aside} of {runs} runs", 100.0 * error);
         (error, set_aside)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use dmrac_control::Input;
 use dmrac_control::adaptation::laws::LAWS;
 use dmrac_control::status::Order;
-use dmrac_lab::flight::Sortie;
+use dmrac_lab::flight::ScenarioRun;
 use dmrac_lab::recorded::replay::{check, predict};
 use dmrac_lab::report::{self, Digest};
 use dmrac_onboard::log::{Entry, FlightLogger, Reader, Recorder, Substitute, WhenFull};
@@ -20,8 +20,8 @@ use crate::{NO_TRAINING, SHORT, scenario};
 pub fn recorded(folder: &Path, name: &str, changes: &[&str], seed: u64) -> PathBuf {
     let (scenario, path) =
         (scenario(name, changes), dmrac_settings::files::free_name(&folder.join(format!("{name}.mcap"))));
-    let mut sortie = Sortie::new(&scenario, seed, false).unwrap();
-    sortie.record(&path).and_then(|()| sortie.fly(|_, _| {})).and_then(|()| sortie.flights()).unwrap();
+    let mut run = ScenarioRun::new(&scenario, seed, false).unwrap();
+    run.record(&path).and_then(|()| run.fly(|_, _| {})).and_then(|()| run.flights()).unwrap();
     path
 }
 

@@ -10,19 +10,19 @@ use dmrac_proto::plant::{self, MAX_DATAGRAM};
 use super::{Face, Wire};
 use crate::Simulation;
 
-pub struct Datagrams {
+pub struct PlantServer {
     wire: Wire,
     state: Vec<u8>,
     answer: Vec<u8>,
 }
 
-impl Datagrams {
+impl PlantServer {
     pub fn to(controller: SocketAddr) -> Result<Self> {
         Ok(Self { wire: Wire::to(controller)?, state: Vec::new(), answer: vec![0; MAX_DATAGRAM] })
     }
 }
 
-impl Face for Datagrams {
+impl Face for PlantServer {
     fn exchange(&mut self, simulation: &mut Simulation, stamp: f64, input: &Input, deadline: Instant) -> Result<bool> {
         plant::encode_state(stamp, input, &mut self.state)?;
         self.wire.send(&self.state)?;

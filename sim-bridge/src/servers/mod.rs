@@ -15,7 +15,7 @@ use dmrac_proto::address::{any_port, is_passing};
 
 pub use self::autopilot::Piloted;
 pub use self::capture::Capture;
-pub use self::datagrams::Datagrams;
+pub use self::datagrams::PlantServer;
 use crate::Simulation;
 
 /// A controller that is silent for this long before its first command, or in lock step, is not there.
