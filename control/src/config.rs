@@ -5,68 +5,85 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use crate::adaptation::estimator::EstimatorFactory;
-use crate::adaptation::laws::{LAWS, Law};
+use crate::adaptation::laws::LAWS;
 use crate::adaptation::origin::Origin;
 use crate::adaptation::settings::{Adaptation, FeatureChoice};
-use crate::check;
-use crate::controller::Controller;
+use crate::controller::stages::{Pipeline, Stages};
 use crate::dynamics::linear::system::System;
 use crate::dynamics::multirotor::airframe::Airframe;
+use crate::estimation::settings::Estimation;
 use crate::guidance::trajectory::Trajectory;
 use crate::safety::settings::Settings;
-use crate::vehicles::VehicleKind;
+use crate::vehicles::linear::Linear;
+use crate::vehicles::multirotor::Multirotor;
+use crate::vehicles::{Description, VehicleKind, VehicleSetup};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Config {
-    #[serde(default = "default_law")]
-    pub law: String,
-    pub multirotor: Option<Airframe>,
-    pub linear: Option<System>,
-    #[serde(default)]
-    pub trajectory: Trajectory,
-    #[serde(default)]
-    pub features: FeatureChoice,
-    #[serde(default)]
-    pub adaptation: Adaptation,
-    #[serde(default)]
-    pub supervisor: Settings,
-    /// By law, then by gain.
-    #[serde(default)]
-    pub gains: BTreeMap<String, BTreeMap<String, f64>>,
+/// Defines [`Config`] with one optional table for each kind of vehicle.
+macro_rules! config_with_vehicles {
+    ($($name:ident: $table:ty => $vehicle:ty,)*) => {
+        #[derive(Clone, Debug, PartialEq, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Config {
+            /// The name of the adaptive law.
+            #[serde(default = "default_law")]
+            pub law: String,
+            $(pub $name: Option<$table>,)*
+            /// The reference that is followed when the plant sends none.
+            #[serde(default)]
+            pub trajectory: Trajectory,
+            #[serde(default)]
+            pub estimation: Estimation,
+            #[serde(default)]
+            pub features: FeatureChoice,
+            #[serde(default)]
+            pub adaptation: Adaptation,
+            #[serde(default)]
+            pub supervisor: Settings,
+            /// The gains that replace the defaults, by the name of the law and then that of the gain.
+            #[serde(default)]
+            pub gains: BTreeMap<String, BTreeMap<String, f64>>,
+        }
+
+        impl Config {
+            /// The table of the configured vehicle. It is an error if there is none, or more than one.
+            pub fn vehicle(&self) -> Result<&dyn VehicleKind> {
+                let tables = [$(self.$name.as_ref().map(|table| table as &dyn VehicleKind)),*];
+                only_vehicle(tables.into_iter().flatten().collect(), &[$(stringify!($name)),*])
+            }
+
+            pub(crate) fn build_vehicle(&self, setup: &mut VehicleSetup) -> Result<(Box<dyn Stages>, Description)> {
+                $(if let Some(table) = &self.$name {
+                    return Pipeline::<$vehicle>::build(table, setup);
+                })*
+                bail!("no vehicle is configured")
+            }
+        }
+    };
+}
+
+// Every kind of vehicle: the name of its table, the type of that table, and the vehicle that is built from it.
+config_with_vehicles! {
+    multirotor: Airframe => Multirotor,
+    linear: System => Linear,
 }
 
 fn default_law() -> String {
     LAWS[0].name.into()
 }
 
-impl Config {
-    /// The table of the vehicle that is configured.
-    pub fn vehicle(&self) -> Result<&dyn VehicleKind> {
-        match (&self.multirotor, &self.linear) {
-            (Some(airframe), None) => Ok(airframe),
-            (None, Some(system)) => Ok(system),
-            _ => bail!("multirotor, linear: give exactly one of these tables"),
+fn only_vehicle<'a>(given: Vec<&'a dyn VehicleKind>, names: &[&str]) -> Result<&'a dyn VehicleKind> {
+    match given[..] {
+        [vehicle] => Ok(vehicle),
+        [] => bail!("no table describes the vehicle; add one of [{}]", names.join("], [")),
+        [first, second, ..] => {
+            bail!("[{}] and [{}] both describe the vehicle; keep only one of them", first.name(), second.name())
         }
     }
+}
 
-    /// The vehicle, as a model that is learned on it records it.
+impl Config {
+    /// The configured vehicle, in the form in which a learned model records where it came from.
     pub fn origin(&self, simulated: bool) -> Result<Origin> {
         Ok(Origin { simulated, vehicle: self.vehicle()?.nominal() })
-    }
-
-    /// Checks everything, the gains of the laws that are not flown included. Errors name the key.
-    pub fn check(&self) -> Result<EstimatorFactory> {
-        let (_, factory) = Controller::new(self, None)?;
-        for name in self.gains.keys().filter(|name| **name != self.law) {
-            Law::named(name).map_err(|error| error.context(format!("gains.{name}")))?;
-            Controller::new(&Self { law: name.clone(), ..self.clone() }, None)?;
-        }
-        Ok(factory)
-    }
-
-    pub(crate) fn checked_adaptation(&self) -> Result<Adaptation> {
-        check::under("adaptation", self.adaptation.check()).map(|()| self.adaptation.clone())
     }
 }

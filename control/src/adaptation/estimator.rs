@@ -1,121 +1,67 @@
-//! A law put together for one vehicle: its features, and an outer layer for each channel.
+//! A law as it runs on one vehicle: its features, and an output layer for each channel.
 
 use std::ops::Range;
 
 use nalgebra::{DMatrix, DMatrixView, DVector};
 
-use super::features::{Features, Layout, Structured};
-use super::laws::{Law, OutputLayer, Setup, Step};
-use super::model::Model;
-use super::settings::Adaptation;
-use super::spec::Spec;
-use crate::gains::Gains;
+use super::features::{Features, Layout};
+use super::layers::{OutputLayer, Step};
 use crate::signal::{MAX_OUTPUTS, Observation};
 
-/// What a vehicle tells a law about one channel of its residual.
-#[derive(Clone, Debug)]
-pub struct Channel {
-    pub name: &'static str,
-    /// What the names of this channel's gains begin with.
-    pub prefix: &'static str,
+/// Weights count as being at their bound above this share of it, since each update moves them a little inside.
+const AT_BOUND: f64 = 0.99;
+
+/// The output layer of one channel.
+pub(crate) struct ChannelLayer {
     pub outputs: Range<usize>,
-    /// The residual's typical size.
-    pub scale: f64,
-    /// The least standard deviation of a measured rate.
-    pub noise: f64,
-    /// How fast the baseline's loop around this channel is, rad/s.
-    pub bandwidth: f64,
-    /// The size of `B'PB`: how fast a unit of residual moves the tracking error.
-    pub error_gain: f64,
-}
-
-/// Everything needed to build a vehicle's adaptive element, with or without a model.
-#[derive(Clone)]
-pub struct EstimatorFactory {
-    pub law: &'static Law,
-    pub spec: Spec,
-    pub adaptation: Adaptation,
-    pub(crate) channels: Vec<Channel>,
-    pub(crate) terms: Structured,
-    pub(crate) nodes: usize,
-    pub(crate) gains: Gains,
-}
-
-impl EstimatorFactory {
-    /// `model` must have passed [`Model::check`] and fit [`Self::spec`].
-    pub fn build(&self, model: Option<&Model>) -> Box<ResidualEstimator> {
-        self.build_asking(model, &mut self.gains.clone())
-    }
-
-    pub(crate) fn build_asking(&self, model: Option<&Model>, gains: &mut Gains) -> Box<ResidualEstimator> {
-        let features = (self.law.features)(self, model, gains);
-        let layout = features.layout();
-        let prior = model.filter(|_| self.adaptation.prior).map(|model| &model.prior);
-        let layers = self.channels.iter().enumerate().map(|(index, channel)| {
-            let prior =
-                prior.map(|prior| (prior.mean.columns_range(channel.outputs.clone()), &prior.covariance[index]));
-            let layer = (self.law.layer)(&mut Setup { factory: self, channel, layout, prior, gains });
-            (channel.outputs.clone(), layer)
-        });
-        Box::new(ResidualEstimator {
-            version: model.map(|model| model.version),
-            validated: false,
-            bounds: self.channels.iter().map(|channel| self.bound(channel)).collect(),
-            layers: layers.collect(),
-            features,
-            phi: DVector::zeros(layout.terms()),
-        })
-    }
-
-    /// The radius of a channel's projection set.
-    pub(crate) fn bound(&self, channel: &Channel) -> f64 {
-        self.adaptation.bound * channel.scale
-    }
-
-    /// The constant and the linear terms.
-    pub(crate) fn linear_features(&self) -> Features {
-        Features::default().with_linear(self.spec.inputs.iter().enumerate())
-    }
-
-    /// Every gain of the vehicle and the law, with the value in force.
-    pub fn gains(&self) -> &[crate::gains::Gain] {
-        self.gains.asked()
-    }
+    /// The radius of the ball on which its weights are projected.
+    pub bound: f64,
+    pub layer: Box<dyn OutputLayer>,
 }
 
 /// Estimates the residual. It owns all the memory that it needs, so no method allocates.
 pub struct ResidualEstimator {
-    /// The version of its model.
+    /// The version of its model, if it has one.
     pub version: Option<u64>,
-    /// Whether it has been shown to suit the recent flight at least as well as the element that it replaces.
+    /// Whether it predicted the recent flight at least as well as the estimator that it replaces.
     pub(crate) validated: bool,
     features: Features,
-    bounds: Vec<f64>,
-    layers: Vec<(Range<usize>, Box<dyn OutputLayer>)>,
+    channels: Vec<ChannelLayer>,
+    /// The features at the inputs that were evaluated last.
     phi: DVector<f64>,
 }
 
 impl ResidualEstimator {
-    /// Learns from one interval. With `dt` zero it only takes up the measured rates.
+    pub(crate) fn new(version: Option<u64>, features: Features, channels: Vec<ChannelLayer>) -> Self {
+        Self { version, validated: false, phi: DVector::zeros(features.layout().terms()), features, channels }
+    }
+
+    /// Learns from one interval of `dt` seconds. If `dt` is zero it only records the measured rates. The weights change
+    /// only if `adapt` is true.
     pub fn update(&mut self, seen: &Observation, dt: f64, adapt: bool) {
         self.learn(seen, dt, adapt, true);
     }
 
-    /// Unless its estimate is the one `flown`, the tracking error says nothing about it.
+    /// The same, where `flown` says whether the command cancelled this estimator's estimate. If it did not, the tracking
+    /// error says nothing about that estimate, and is ignored.
     pub(crate) fn learn(&mut self, seen: &Observation, dt: f64, adapt: bool, flown: bool) {
         let trust = self.features.visit(&seen.inputs, dt);
         self.features.evaluate(&seen.inputs, self.phi.as_mut_slice());
         let error = if flown { &seen.error[..] } else { &[0.0; MAX_OUTPUTS] };
-        for (outputs, layer) in &mut self.layers {
+        for ChannelLayer { outputs, layer, .. } in &mut self.channels {
             let [measured, modelled, error] = [&seen.measured, &seen.modelled, error].map(|all| &all[outputs.clone()]);
             layer.update(&Step { dt, phi: &self.phi, measured, modelled, error, trust, adapt });
         }
     }
 
+    /// Continues from another estimator's `estimate`, so that the command does not jump.
     pub(crate) fn start_from(&mut self, estimate: &[f64]) {
-        self.layers.iter_mut().for_each(|(outputs, layer)| layer.start_from(&estimate[outputs.clone()]));
+        for ChannelLayer { outputs, layer, .. } in &mut self.channels {
+            layer.start_from(&estimate[outputs.clone()]);
+        }
     }
 
+    /// The feature vector `φ` at these inputs.
     pub fn phi(&mut self, inputs: &[f64]) -> &DVector<f64> {
         self.features.evaluate(inputs, self.phi.as_mut_slice());
         &self.phi
@@ -125,45 +71,52 @@ impl ResidualEstimator {
         self.features.layout()
     }
 
-    /// Of the first channel, if the law has any.
+    /// The weights of the first channel, if the law has any.
     pub fn weights(&self) -> Option<DMatrixView<'_, f64>> {
-        self.layers[0].1.weights()
+        self.channels[0].layer.weights()
     }
 
-    /// Of the first channel's estimate at these inputs, or zero if the law keeps no posterior.
+    /// The variance of the first channel's estimate at these inputs, or zero if the law keeps no posterior.
     pub fn variance(&mut self, inputs: &[f64]) -> f64 {
         self.phi(inputs);
-        self.layers[0].1.variance(&self.phi)
+        self.channels[0].layer.variance(&self.phi)
     }
 
-    /// Gives as many channels as `residual` has room for.
+    /// Writes the estimate at these inputs, for as many channels as `residual` has room for.
     pub fn predict(&mut self, inputs: &[f64], residual: &mut [f64]) {
         self.phi(inputs);
-        for (outputs, layer) in &self.layers {
-            residual.get_mut(outputs.clone()).into_iter().for_each(|residual| layer.predict(&self.phi, residual));
+        for ChannelLayer { outputs, layer, .. } in &self.channels {
+            if let Some(residual) = residual.get_mut(outputs.clone()) {
+                layer.predict(&self.phi, residual);
+            }
         }
     }
 
-    /// The best estimate of the rates, of which `measured` is the last measurement.
-    pub fn filtered(&self, measured: &[f64], rates: &mut [f64]) {
+    /// Whether the law estimates the rates together with its weights.
+    pub(crate) fn filters_rates(&self) -> bool {
+        self.channels.iter().all(|channel| channel.layer.filtered_rates(&mut []))
+    }
+
+    /// Writes the law's estimate of the rates, or the `measured` ones if it has none.
+    pub fn filtered_rates(&self, measured: &[f64], rates: &mut [f64]) {
         rates.copy_from_slice(measured);
-        for (outputs, layer) in &self.layers {
-            layer.filtered(&mut rates[outputs.clone()]);
+        for ChannelLayer { outputs, layer, .. } in &self.channels {
+            layer.filtered_rates(&mut rates[outputs.clone()]);
         }
     }
 
     /// Whether the projection is holding back the weights of any channel.
     pub(crate) fn is_at_bound(&self) -> bool {
-        self.layers.iter().zip(&self.bounds).any(|((_, layer), bound)| layer.size() > 0.99 * bound)
+        self.channels.iter().any(|channel| channel.layer.weight_norm() > AT_BOUND * channel.bound)
     }
 
-    /// Each channel's squared prediction error in the last update.
-    pub fn misses(&self) -> impl Iterator<Item = f64> {
-        self.layers.iter().map(|(_, layer)| layer.miss())
+    /// The squared innovation of each channel in the last update.
+    pub fn squared_innovations(&self) -> impl Iterator<Item = f64> {
+        self.channels.iter().map(|channel| channel.layer.squared_innovation())
     }
 
     pub(crate) fn set_weights(&mut self, weights: &DMatrix<f64>) {
-        for (outputs, layer) in &mut self.layers {
+        for ChannelLayer { outputs, layer, .. } in &mut self.channels {
             layer.set_weights(weights.columns_range(outputs.clone()));
         }
     }

@@ -1,25 +1,28 @@
-//! The residual that the next command must cancel, and how it is changing.
+//! Forecasts the residual that a multirotor's next command must cancel, and its first two derivatives.
 //!
-//! An observer only knows the residual that was. A model can be evaluated along the reference, at the time the command
-//! acts and at two moments after, and the differences give the derivatives that the attitude must follow. The force
-//! depends on the thrust vector that cancels it, so each moment is a fixed point, found by damped steps from the last
-//! tick's answer.
+//! A disturbance observer only knows the residual of the past. A learned function can be evaluated along the reference.
+//! This is done at three equally spaced times, beginning when the command arrives, and finite differences give the
+//! derivatives that the attitude must follow. The force depends on the thrust vector that cancels it, so at each time it
+//! is the fixed point `f = f̂(position, velocity, a_ref + g e₃ - f)`. Damped iterations from the last tick's answer find it.
 
 use nalgebra::Vector3;
 
-use crate::dynamics::multirotor::body::{Accelerations, Body, UP};
-use crate::safety::fallback::FallbackChain;
-use crate::signal::setpoint::Setpoint;
-use crate::vehicles::multirotor::inputs::Inputs;
+use crate::dynamics::multirotor::body::{Accelerations, UP};
+use crate::dynamics::multirotor::inputs::FeatureInputs;
+use crate::prediction::multirotor::MultirotorPreview;
 
+/// Each iteration moves this share of the way to the new value. Two of them leave 4% of the first guess's error, and
+/// they still converge if the force falls by 1.5 m/s² for each m/s² of thrust.
 const DAMPING: f64 = 0.8;
-const STEPS: usize = 2;
-/// No vehicle could follow a force that changes faster than this, in m/s³ and m/s⁴, so a model that says so is wrong.
+const ITERATIONS: usize = 2;
+/// The largest first and second derivatives of the forecast, in m/s³ and m/s⁴. They ask for a tilt rate of 4 rad/s and an
+/// angular acceleration of 30 rad/s², so a model that gives more is more likely wrong than right.
 const MAX_SLOPE: f64 = 40.0;
 const MAX_CURVATURE: f64 = 300.0;
-/// Nor is the force to be cancelled further than this from the present one, m/s².
-const MAX_STRAY: f64 = 3.0;
-/// The least seconds between the moments. Closer ones would magnify the network's rounding.
+/// The forecast stays within this many m/s² of the present estimate. A model with a wrong dependence on the thrust can
+/// have a fixed point far from anything that was measured.
+const MAX_DEPARTURE: f64 = 3.0;
+/// The three times are at least this many seconds apart. Closer ones would amplify the network's rounding errors.
 const MIN_SPACING: f64 = 0.02;
 
 #[derive(Clone, Copy, Default)]
@@ -31,12 +34,15 @@ pub(crate) struct Forecast {
 
 impl Forecast {
     /// The forecast that the residual stays as it is.
-    pub fn steady(residual: &Accelerations) -> Self {
+    pub fn constant(residual: &Accelerations) -> Self {
         Self { force: [residual.force, Vector3::zeros(), Vector3::zeros()], rotation: residual.rotation }
     }
 
-    /// This forecast with only `share` of its difference from a steady `residual`.
-    pub fn damped(self, residual: &Accelerations, share: f64) -> Self {
+    /// Keeps only `share` of this forecast's difference from a constant `residual`.
+    pub fn reduced(self, residual: &Accelerations, share: f64) -> Self {
+        if share >= 1.0 {
+            return self;
+        }
         let [force, slope, curvature] = self.force;
         let Accelerations { force, rotation } =
             residual.towards(&Accelerations { force, rotation: self.rotation }, share);
@@ -44,58 +50,44 @@ impl Forecast {
     }
 }
 
+/// Keeps the last tick's answer, from which the next iterations start.
 #[derive(Default)]
 pub(crate) struct LookAhead {
     forces: [Vector3<f64>; 3],
     slope: Vector3<f64>,
 }
 
-/// The moment that a command is computed for.
-pub(crate) struct CommandContext<'a> {
-    /// The vehicle, as it is known or predicted `offset` seconds from now.
-    pub body: &'a Body,
-    pub offset: f64,
-    /// Seconds from now until the command is felt.
-    pub lead: f64,
-    pub setpoint: &'a Setpoint,
-    pub fence: Option<crate::safety::fence::Fence>,
-}
-
 impl LookAhead {
-    /// `dt` is the time since the last call.
+    /// `estimate` writes `f̂` at the given inputs, `present` is its value now, and `dt` is the time since the last call.
     pub fn forecast(
         &mut self,
-        outlook: &CommandContext,
+        preview: &MultirotorPreview,
         present: &Accelerations,
-        inputs: &Inputs,
-        estimator: &mut FallbackChain,
+        inputs: &FeatureInputs,
+        mut estimate: impl FnMut(&[f64], &mut [f64]),
         dt: f64,
     ) -> Forecast {
-        let CommandContext { body, offset, lead, setpoint, .. } = *outlook;
-        let spacing = (lead - offset).max(MIN_SPACING);
-        let off_path = body.position - setpoint.later(0, offset);
-        let off_speed = body.velocity - setpoint.later(1, offset);
+        let MultirotorPreview { body, horizon, lead, setpoint } = preview;
+        let spacing = (lead - horizon).max(MIN_SPACING);
+        let (position_error, velocity_error) = (preview.position_error(), preview.velocity_error());
         let mut residual = [0.0; 6];
-        for (moment, force) in self.forces.iter_mut().enumerate() {
-            let ahead = moment as f64 * spacing;
-            let position = setpoint.later(0, offset + ahead) + off_path + off_speed * ahead;
-            let velocity = setpoint.later(1, offset + ahead) + off_speed;
-            let acceleration = setpoint.later(2, offset + ahead);
-            let body_rate = body.body_rate;
+        for (index, force) in self.forces.iter_mut().enumerate() {
+            // The vehicle is assumed to keep its present velocity error.
+            let ahead = index as f64 * spacing;
+            let position = setpoint.later(0, horizon + ahead) + position_error + velocity_error * ahead;
+            let velocity = setpoint.later(1, horizon + ahead) + velocity_error;
+            let acceleration = setpoint.later(2, horizon + ahead);
             *force += self.slope * dt;
-            for step in 1..=STEPS {
-                // Only the middle moment's rotation is used.
-                let (there, whole) = (
-                    inputs.at(position, velocity, acceleration + UP - *force, body_rate),
-                    moment == 1 && step == STEPS,
-                );
-                estimator.foresee(&there, &mut residual[..if whole { 6 } else { 3 }]);
+            for iteration in 1..=ITERATIONS {
+                // The rotation channel is needed only once, for the middle time.
+                let outputs = if index == 1 && iteration == ITERATIONS { 6 } else { 3 };
+                let there = inputs.at(position, velocity, acceleration + UP - *force, body.body_rate);
+                estimate(&there, &mut residual[..outputs]);
                 *force += (Accelerations::from_outputs(&residual).force - *force) * DAMPING;
             }
         }
-        // A model with a wrong gain on the thrust has a fixed point far from anything measured.
-        let stray = self.forces[0] - present.force;
-        let excess = stray - stray.cap_magnitude(MAX_STRAY);
+        let departure = self.forces[0] - present.force;
+        let excess = departure - departure.cap_magnitude(MAX_DEPARTURE);
         self.forces.iter_mut().for_each(|force| *force -= excess);
         let [first, second, third] = self.forces;
         self.slope = ((third - first) / (2.0 * spacing)).cap_magnitude(MAX_SLOPE);

@@ -5,32 +5,36 @@ use serde::Deserialize;
 
 use crate::check;
 
-/// What the features take. Each list that is left out has the vehicle's default.
+/// Chooses the inputs of the features. A list that is left out gets the vehicle's default.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct FeatureChoice {
-    /// The inputs that are terms of the outer layer.
+    /// The inputs that are linear terms of the output layer.
     pub linear: Option<Vec<String>>,
-    /// The inputs of the network, and of the bases that stand in for it.
+    /// The inputs of the network, or of the basis that a law uses in its place.
     pub deep: Option<Vec<String>>,
-    /// The structured basis.
+    /// The terms of the structured basis, such as `|x0|*x1`.
     pub terms: Option<Vec<String>>,
-    /// Radial bumps, hidden neurons, or basis points of the Gaussian process.
+    /// The number of radial basis functions, hidden neurons, or basis points of the Gaussian process.
     pub nodes: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Adaptation {
-    /// The radius of the projection set, in scales of the residual.
+    /// The radius of the ball on which the weights are projected, in multiples of the residual's typical size.
     pub bound: f64,
-    /// The least seconds between model swaps.
+    /// The least time between two changes of model, in seconds.
     pub dwell: f64,
+    /// What stops learning at `freeze_at`.
     pub freeze: Freeze,
-    /// The second of flight at which `freeze` takes hold.
+    /// The second of flight at which `freeze` takes effect.
     pub freeze_at: f64,
+    /// Whether the residual is evaluated along the reference, for the time when the command has its effect.
     pub look_ahead: bool,
+    /// Whether the weights start from the fleet's mean and covariance.
     pub prior: bool,
+    /// Whether features shrink towards their mean where the network's posterior is uncertain.
     pub posterior: bool,
 }
 
@@ -52,9 +56,9 @@ impl Default for Adaptation {
 #[serde(rename_all = "snake_case")]
 pub enum Freeze {
     Nothing,
-    /// No samples go out and no models come in.
+    /// No samples are sent to the service, and no new models are taken.
     Training,
-    /// The outer layer stops too.
+    /// The weights of the output layer stop adapting too.
     All,
 }
 

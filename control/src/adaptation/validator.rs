@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use nalgebra::{DMatrix, DVectorView};
 
-use super::estimator::{EstimatorFactory, ResidualEstimator};
+use super::estimator::ResidualEstimator;
+use super::factory::EstimatorFactory;
 use super::model::Model;
 use super::spec::Labels;
 use crate::signal::Observation;
@@ -86,7 +87,7 @@ impl ModelValidator {
         for (index, seen) in self.history.iter().enumerate() {
             adaptive.learn(seen, if index == 0 { 0.0 } else { seen.dt }, true, false);
             if index as f64 >= WARM_UP * self.history.len() as f64 {
-                totals.iter_mut().zip(adaptive.misses()).for_each(|(total, miss)| *total += miss);
+                totals.iter_mut().zip(adaptive.squared_innovations()).for_each(|(total, miss)| *total += miss);
             }
         }
         totals

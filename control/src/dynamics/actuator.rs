@@ -1,28 +1,28 @@
-//! What became of past commands: a pure delay, then a first-order lag.
+//! The model of an actuator: a pure delay, and then a first-order lag.
 
 use std::collections::VecDeque;
 
 use crate::signal::{Outputs, zeros};
 
-/// The longest delay, in seconds, that a configuration may state.
+/// The longest delay that a configuration may state, in seconds. No small vehicle can be stabilised through a longer one.
 pub const MAX_DELAY: f64 = 0.25;
-/// Enough for the longest delay at 4 kHz.
+/// The number of commands that are kept, which covers the longest delay at 4 kHz.
 const CAPACITY: usize = 1024;
 
-/// Recent commands, each held until the next.
+/// The recent commands with their times. Each is held until the next (a zero-order hold).
 pub struct DelayLine {
     sent: VecDeque<(f64, Outputs)>,
 }
 
 impl DelayLine {
-    /// Takes `command` to have been held for ever.
+    /// Assumes that `command` has always been applied.
     pub fn new(command: Outputs) -> Self {
         let mut line = Self { sent: VecDeque::with_capacity(CAPACITY) };
         line.restart(command);
         line
     }
 
-    /// Forgets the past, and takes `command` to have been held for ever.
+    /// Forgets the recorded commands, and assumes that `command` has always been applied.
     pub fn restart(&mut self, command: Outputs) {
         self.sent.clear();
         self.push(f64::NEG_INFINITY, command);
@@ -44,7 +44,7 @@ impl DelayLine {
         self.sent.back().map_or(&[], |(_, command)| command)
     }
 
-    /// The mean of what was being sent from `start` for `span` seconds.
+    /// The time average of the command over the `span` seconds from `start`.
     #[inline]
     pub fn mean(&self, start: f64, span: f64) -> Outputs {
         let mut mean: Outputs = zeros(self.last().len());
@@ -64,9 +64,10 @@ impl DelayLine {
     }
 }
 
-/// A first-order lag over one step of held input, solved exactly.
+/// The exact response of a first-order lag over one time step of constant input.
 #[derive(Clone, Copy)]
 pub struct Lag {
+    /// The share of the initial error that remains at the end of the step, and on average over it.
     left_at_end: f64,
     left_on_average: f64,
 }
@@ -86,7 +87,8 @@ impl Lag {
     }
 }
 
-/// Splits `span` seconds into equal steps of at most about `longest`: their number and length.
+/// Splits `span` seconds into equal steps of at most `longest`, and returns their number and length. A span may exceed a
+/// whole number of steps by 1% of one, so that jitter in the period does not add a step.
 pub fn steps(span: f64, longest: f64) -> (usize, f64) {
     let count = (span / longest - 0.01).ceil().max(1.0);
     (if span > 1e-9 { count as usize } else { 0 }, span / count)

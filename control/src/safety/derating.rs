@@ -1,89 +1,98 @@
-//! How far the gains are lowered after an oscillation, and how they come back.
+//! Lowers the bandwidths after an oscillation, and restores them later.
 //!
-//! A small oscillation only trims the bandwidths. Any other lowers them and switches adaptation off. Unless it was
-//! violent, both then come back slowly, but only part of the way, since its cause is probably still there.
+//! A small oscillation only lowers the bandwidths a little. Any other lowers them further and switches adaptation off.
+//! Unless the oscillation was violent, both then recover slowly. They recover only part of the way, because its cause
+//! is probably still there.
 
-/// Each time, the bandwidth comes down by at least this factor, and to this share of the oscillation's frequency. The
-/// loop oscillates where its phase lag is 180°, so that is a gain margin of about two.
+use crate::tracking::geometric_gains::ByDirection;
+
+/// Each oscillation lowers the bandwidth by at least this factor, and to this share of the oscillation's frequency. A
+/// loop oscillates where its phase lag is 180°, so that share gives a gain margin of about two.
 const STEP_DOWN: f64 = 0.6;
 const SHARE_OF_FREQUENCY: f64 = 0.5;
-/// A small oscillation trims the bandwidth by this factor, as long as that leaves it above this share.
-const TRIM: (f64, f64) = (0.75, 0.5);
+/// A small oscillation lowers the bandwidth by this factor, as long as that leaves it above the second factor. If it
+/// would not, poor damping was not the cause, and the oscillation is treated like a large one.
+const SMALL_STEP_DOWN: f64 = 0.75;
+const LEAST_AFTER_SMALL_STEPS: f64 = 0.5;
 /// Below this share of its configured bandwidth, the controller could no longer hold a position.
-const LEAST_SPEED: f64 = 0.15;
-/// The gains start to come back after this many calm seconds, and take this many to do so. An unstable loop shows itself
-/// in a fraction of that.
-const CALM: f64 = 2.0;
-const RECOVERY: f64 = 6.0;
-/// With each oscillation, they come back by this much less of the whole way. So they do not after the third.
+const LEAST_FACTOR: f64 = 0.15;
+/// The recovery begins after this many seconds without an oscillation, and takes this many. An unstable loop shows
+/// itself in a fraction of that time.
+const CALM_SECONDS: f64 = 2.0;
+const RECOVERY_SECONDS: f64 = 6.0;
+/// Each oscillation takes this much off the share that may be recovered, so nothing is recovered after the third.
 const LOST_RECOVERY: f64 = 0.35;
-/// An oscillation is violent if it has tilted the vehicle this many radians from where it should be.
+/// An oscillation is violent if its tilt error has reached this many radians. A second one could overturn the vehicle.
 const VIOLENT_TILT: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Derating {
-    /// The factors on the bandwidths, across the thrust vector and along it, that the oscillations have left.
-    lowered: [f64; 2],
-    /// How far the gains and the adaptation have come back from there, from 0 to 1, and how far they may.
+    /// The factors on the bandwidths to which large oscillations have lowered them.
+    lowered: ByDirection,
+    /// The share of the way back that the bandwidths and the adaptation have recovered, and the most that they may.
     recovered: f64,
-    ceiling: f64,
-    calm: f64,
-    /// The factor that small oscillations have left.
-    trimmed: f64,
+    max_recovered: f64,
+    calm_seconds: f64,
+    /// The factor to which small oscillations have lowered the bandwidths.
+    after_small: f64,
 }
 
 impl Default for Derating {
     fn default() -> Self {
-        Self { lowered: [1.0; 2], recovered: 1.0, ceiling: 1.0, calm: 0.0, trimmed: 1.0 }
+        let lowered = ByDirection { across: 1.0, along: 1.0 };
+        Self { lowered, recovered: 1.0, max_recovered: 1.0, calm_seconds: 0.0, after_small: 1.0 }
     }
 }
 
 impl Derating {
-    /// The largest factors on the bandwidths, across the thrust vector and along it.
-    pub fn speeds(&self) -> [f64; 2] {
-        self.lowered.map(|lowered| (lowered + self.recovered * (1.0 - lowered)).min(self.trimmed))
+    /// The largest factors on the bandwidths.
+    pub fn factors(&self) -> ByDirection {
+        let factor = |lowered: f64| (lowered + self.recovered * (1.0 - lowered)).min(self.after_small);
+        ByDirection { across: factor(self.lowered.across), along: factor(self.lowered.along) }
     }
 
-    /// The share of the law's estimate that the command cancels. The slow trim stands in for the rest.
+    /// The share of the law's estimate that the command cancels. The steady residual replaces the rest.
     pub fn adaptation(&self) -> f64 {
         self.recovered
     }
 
-    /// Answers a small oscillation at this `speed`. Returns whether there was room to do so.
-    pub fn trim(&mut self, speed: f64) -> bool {
-        let trimmed = TRIM.0 * speed.min(self.speeds()[0]);
-        let enough = trimmed >= TRIM.1;
-        self.trimmed = if enough { trimmed } else { self.trimmed };
-        enough
+    /// Answers a small oscillation, which began while the bandwidth had this `factor`. Returns whether there was room
+    /// for a small step.
+    pub fn lower_a_little(&mut self, factor: f64) -> bool {
+        let next = SMALL_STEP_DOWN * factor.min(self.factors().across);
+        let has_room = next >= LEAST_AFTER_SMALL_STEPS;
+        self.after_small = if has_room { next } else { self.after_small };
+        has_room
     }
 
-    /// Answers an oscillation whose frequency is `relative` times the position loop's configured bandwidth, with
-    /// `speed` the factor on that which was in force. A vehicle that only steers too slowly keeps more of its vertical
-    /// gains. Returns whether the gains were already as low as they go.
-    pub fn lower(&mut self, relative: f64, speed: f64, steering_only: bool) -> bool {
-        let [across, along] = self.speeds();
-        let next = (STEP_DOWN * speed.min(across)).min(SHARE_OF_FREQUENCY * relative).max(LEAST_SPEED);
-        self.ceiling = (self.ceiling - LOST_RECOVERY).max(0.0);
-        let lowered = [next, along.min(if steering_only { next.sqrt() } else { next })];
-        self.lowered = [0, 1].map(|at| lowered[at].min(self.lowered[at]));
-        (self.recovered, self.calm) = (0.0, 0.0);
-        across <= LEAST_SPEED
+    /// Answers an oscillation whose frequency is `relative_frequency` times the position loop's configured bandwidth,
+    /// and which began while that bandwidth had this `factor`. A vehicle whose only fault is slow steering keeps more of
+    /// its vertical gains. Returns whether the gains were already as low as they go.
+    pub fn lower(&mut self, relative_frequency: f64, factor: f64, steering_only: bool) -> bool {
+        let ByDirection { across, along } = self.factors();
+        let next = (STEP_DOWN * factor.min(across)).min(SHARE_OF_FREQUENCY * relative_frequency).max(LEAST_FACTOR);
+        self.lowered.across = next.min(self.lowered.across);
+        self.lowered.along = along.min(if steering_only { next.sqrt() } else { next }).min(self.lowered.along);
+        self.max_recovered = (self.max_recovered - LOST_RECOVERY).max(0.0);
+        (self.recovered, self.calm_seconds) = (0.0, 0.0);
+        across <= LEAST_FACTOR
     }
 
     /// Lowers the gains by one step for the rest of the flight, for a reason other than an oscillation.
-    pub fn lower_for_good(&mut self) {
-        self.lowered = self.lowered.map(|lowered| lowered.min(STEP_DOWN));
-        (self.recovered, self.ceiling) = (0.0, 0.0);
+    pub fn lower_permanently(&mut self) {
+        self.lowered =
+            ByDirection { across: self.lowered.across.min(STEP_DOWN), along: self.lowered.along.min(STEP_DOWN) };
+        (self.recovered, self.max_recovered) = (0.0, 0.0);
     }
 
-    /// `tilt_error` is the recent peak, in radians, and the gains do not come back while it `waits`.
-    pub fn update(&mut self, tilt_error: f64, waits: bool, dt: f64) {
+    /// Lets `dt` seconds pass. `tilt_error` is its recent peak in radians. Nothing recovers while `must_wait` holds.
+    pub fn update(&mut self, tilt_error: f64, must_wait: bool, dt: f64) {
         if self.recovered == 0.0 && tilt_error > VIOLENT_TILT {
-            self.ceiling = 0.0;
+            self.max_recovered = 0.0;
         }
-        self.calm = if waits { 0.0 } else { self.calm + dt };
-        if self.calm > CALM {
-            self.recovered = (self.recovered + dt / RECOVERY).min(self.ceiling);
+        self.calm_seconds = if must_wait { 0.0 } else { self.calm_seconds + dt };
+        if self.calm_seconds > CALM_SECONDS {
+            self.recovered = (self.recovered + dt / RECOVERY_SECONDS).min(self.max_recovered);
         }
     }
 }

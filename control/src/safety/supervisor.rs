@@ -1,13 +1,15 @@
-//! Decides the phase of a multirotor's flight. It is a pure state machine, and knows nothing of the law.
+//! The supervisor, which chooses the phase of flight. It is a pure state machine. It knows nothing of the vehicle or the
+//! law, except for the [`Facts`] that the vehicle's monitors give it. `docs/safety.md` lists its transitions.
 
 use super::settings::Settings;
 use crate::status::{Cause, Order, Phase};
 
-/// A supplied reference that has not come for this many seconds has stopped.
-const REFERENCE_PATIENCE: f64 = 0.25;
+/// A reference that the plant has not sent for this many seconds has stopped. That is longer than the period of a planner
+/// at 5 Hz.
+const REFERENCE_TIMEOUT: f64 = 0.25;
 /// A take-off that cannot begin within this many seconds is cancelled, since a later one would surprise whoever is
 /// next to the vehicle by then.
-const TAKE_OFF_PATIENCE: f64 = 3.0;
+const TAKE_OFF_TIMEOUT: f64 = 3.0;
 
 /// Where the vehicle is, by the evidence that is available before it has been flown.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -19,10 +21,12 @@ pub(crate) enum Footing {
     Uncertain,
 }
 
-/// What is known in one tick.
+/// What the monitors have found in one tick. The default describes a healthy vehicle in the air, without an autopilot.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Facts {
+    /// Seconds of flight.
     pub t: f64,
+    /// Whether the state is too old to fly on.
     pub stale: bool,
     /// Whether the autopilot is armed and in our mode, if there is one.
     pub obeyed: Option<bool>,
@@ -31,15 +35,18 @@ pub(crate) struct Facts {
     pub footing: Footing,
     /// Whether it is upright, at rest and inside the fence.
     pub fit_for_take_off: bool,
-    /// It is upright and in free fall.
+    /// Whether it is upright and in free fall.
     pub falling: bool,
     /// Why its thrust must be zero, whatever the phase.
     pub stop: Option<Cause>,
+    /// Whether this state came with a reference, which must then keep coming.
     pub reference_supplied: bool,
-    /// The take-off has reached its height, or the landing the ground.
+    /// Whether the take-off has reached its height, or the landing has reached the ground.
     pub arrived: bool,
     pub order: Option<Order>,
-    /// A fault that no simpler estimate and no lower gain is left to answer.
+    /// Whether the tracking error is too large. The controller answers with a fallback, or else raises an alarm.
+    pub large_error: bool,
+    /// A fault that remains after the last fallback level and the lowest gains have been tried.
     pub alarm: Option<Cause>,
 }
 
@@ -49,16 +56,18 @@ type Transition = Option<(Phase, Cause)>;
 pub(crate) struct Supervisor {
     pub settings: Settings,
     pub phase: Phase,
+    /// Why the phase last changed, and at which second of flight.
     pub cause: Cause,
     since: f64,
     /// Whether the mission follows a take-off.
     wants_mission: bool,
-    /// When and why a take-off was asked for that has not yet begun.
+    /// The time and the cause of a take-off that has been asked for but has not yet begun.
     take_off: Option<(f64, Cause)>,
-    /// A hand-back or a stop has ended a flight, so `auto_start` no longer applies.
+    /// Whether a hand-back or a stop has ended a flight, so `auto_start` no longer applies.
     interrupted: bool,
-    /// The thrust was cut for a fault, and only an order restores it.
+    /// Whether the thrust was cut for a fault, so that only an order restores it.
     stopped: bool,
+    /// When the plant last sent a reference.
     last_reference: Option<f64>,
 }
 
@@ -81,6 +90,7 @@ impl Supervisor {
         self.take_off.is_some()
     }
 
+    /// Takes one tick's facts, and returns the phase.
     pub fn step(&mut self, facts: &Facts) -> Phase {
         if facts.reference_supplied {
             self.last_reference = Some(facts.t);
@@ -111,17 +121,17 @@ impl Supervisor {
             Phase::HandedBack => None,
             Phase::Standby => self.take_control(facts),
             Phase::Grounded => self.on_the_ground(facts, order),
-            _ => self.give_up(facts).or_else(|| self.in_the_air(facts, order)),
+            _ => self.abort(facts).or_else(|| self.in_the_air(facts, order)),
         }
     }
 
     /// The phase that follows a take-off, or that begins in the air.
-    fn onward(&self) -> Phase {
+    fn airborne_phase(&self) -> Phase {
         if self.wants_mission { Phase::Mission } else { Phase::Hold }
     }
 
-    /// Ends a flight that cannot go on: the autopilot takes it if there is one, and otherwise the vehicle comes down.
-    fn give_up(&self, facts: &Facts) -> Transition {
+    /// Ends a flight that cannot continue. The vehicle is handed back to its autopilot if it has one, and otherwise lands.
+    fn abort(&self, facts: &Facts) -> Transition {
         match (facts.stale.then_some(Cause::StaleState).or(facts.objection)?, facts.obeyed) {
             (cause, Some(_)) => Some((Phase::HandedBack, cause)),
             (Cause::StaleState, None) => Some((Phase::Descending, Cause::StaleState)),
@@ -129,25 +139,26 @@ impl Supervisor {
         }
     }
 
+    /// Chooses the first phase, when the vehicle begins to follow our commands.
     fn take_control(&mut self, facts: &Facts) -> Transition {
         self.wants_mission = !self.interrupted && self.settings.auto_start.unwrap_or(facts.obeyed.is_none());
         if facts.footing == Footing::OnGround {
             self.take_off = self.wants_mission.then_some((facts.t, Cause::Start));
             return Some((Phase::Grounded, Cause::Start));
         }
-        // Where the footing is uncertain, each choice is safe both on the ground and in the air.
-        self.give_up(facts).or(Some(match (facts.footing, self.wants_mission) {
+        // If it is uncertain whether the vehicle is on the ground, the choice must be safe in both cases.
+        self.abort(facts).or(Some(match (facts.footing, self.wants_mission) {
             (Footing::Uncertain, false) => (Phase::Landing, Cause::GroundUncertain),
             (Footing::Uncertain, true) if facts.fit_for_take_off && !facts.reference_supplied => {
                 (Phase::TakeOff, Cause::Start)
             }
-            _ => (self.onward(), Cause::Start),
+            _ => (self.airborne_phase(), Cause::Start),
         }))
     }
 
     fn on_the_ground(&mut self, facts: &Facts, order: Option<Order>) -> Transition {
         if facts.falling && !self.stopped {
-            return self.give_up(facts).or(Some((Phase::Landing, Cause::Falling)));
+            return self.abort(facts).or(Some((Phase::Landing, Cause::Falling)));
         }
         if let Some(order) = order {
             self.take_off = (order != Order::Land).then_some((facts.t, Cause::Operator));
@@ -157,7 +168,7 @@ impl Supervisor {
         match facts.stale.then_some(Cause::StaleState).or(facts.objection).or(unfit) {
             None => Some((Phase::TakeOff, cause)),
             Some(obstacle) => {
-                self.take_off.take_if(|_| facts.t - asked > TAKE_OFF_PATIENCE).map(|_| (Phase::Grounded, obstacle))
+                self.take_off.take_if(|_| facts.t - asked > TAKE_OFF_TIMEOUT).map(|_| (Phase::Grounded, obstacle))
             }
         }
     }
@@ -165,7 +176,7 @@ impl Supervisor {
     fn in_the_air(&self, facts: &Facts, order: Option<Order>) -> Transition {
         use Phase::*;
         let elapsed = facts.t - self.since;
-        let reference_stopped = self.last_reference.is_some_and(|last| facts.t - last > REFERENCE_PATIENCE);
+        let reference_stopped = self.last_reference.is_some_and(|last| facts.t - last > REFERENCE_TIMEOUT);
         match (self.phase, order.filter(|_| facts.objection.is_none()), facts.alarm) {
             (Landing, ..) if facts.arrived => Some((Grounded, Cause::Touchdown)),
             (_, Some(Order::Land), _) => Some((Landing, Cause::Operator)),
@@ -176,7 +187,7 @@ impl Supervisor {
             (Mission, _, Some(cause)) => Some((Hold, cause)),
             (TakeOff | Hold, _, Some(cause)) => Some((Landing, cause)),
             (Landing, _, Some(cause)) => facts.obeyed.map(|_| (HandedBack, cause)),
-            (TakeOff, ..) => facts.arrived.then_some((self.onward(), Cause::Arrived)),
+            (TakeOff, ..) => facts.arrived.then_some((self.airborne_phase(), Cause::Arrived)),
             (Mission, ..) if reference_stopped => Some((Hold, Cause::ReferenceStopped)),
             (Mission, ..) => {
                 self.settings.mission_seconds.is_some_and(|all| elapsed >= all).then_some((Landing, Cause::Timeout))

@@ -1,7 +1,8 @@
-//! The tracking stage.
+//! The fourth stage: it computes what would make the predicted state follow the reference and cancel the residual.
 
-pub mod anti_windup;
-pub mod geometric;
-pub mod geometric_gains;
-pub mod governor;
-pub mod period;
+pub(crate) mod anti_windup;
+pub(crate) mod geometric;
+pub(crate) mod geometric_gains;
+pub(crate) mod governor;
+pub(crate) mod model_reference;
+pub(crate) mod period;

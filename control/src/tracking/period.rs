@@ -1,28 +1,32 @@
-//! The period of the control loop, as measured.
+//! Measures the period of the control loop, and lowers the bandwidths if it is longer than the gains assume.
 
-/// The time between states, smoothed, and how far the gains must come down for it.
+/// The smoothing factor of the average over the periods. About ten of them count, so one late state changes little.
+const AVERAGING: f64 = 0.1;
+
+/// All times are in seconds.
 pub(crate) struct LoopPeriod {
-    pub(crate) period: f64,
-    /// The period that the gains are for, and the loop's whole latency at that period, in seconds.
+    /// The average time between states.
+    pub seconds: f64,
+    /// The period that the gains assume, and the whole latency of the loop at that period.
     expected: f64,
     latency: f64,
-    measured: bool,
+    is_measured: bool,
 }
 
 impl LoopPeriod {
-    pub(crate) fn new(latency: f64, expected: f64) -> Self {
-        Self { period: expected, expected, latency, measured: false }
+    pub fn new(latency: f64, expected: f64) -> Self {
+        Self { seconds: expected, expected, latency, is_measured: false }
     }
 
-    pub(crate) fn update(&mut self, dt: f64) {
+    pub fn update(&mut self, dt: f64) {
         if dt > 0.0 {
-            self.period += if self.measured { 0.1 } else { 1.0 } * (dt - self.period);
-            self.measured = true;
+            self.seconds += if self.is_measured { AVERAGING } else { 1.0 } * (dt - self.seconds);
+            self.is_measured = true;
         }
     }
 
-    /// The factor on every bandwidth: 1, unless the loop is slower than the gains assume.
-    pub(crate) fn speed(&self) -> f64 {
-        self.latency / (self.latency + (self.period - self.expected).max(0.0))
+    /// The factor on every bandwidth that keeps its product with the latency as designed. It is at most 1.
+    pub fn bandwidth_factor(&self) -> f64 {
+        self.latency / (self.latency + (self.seconds - self.expected).max(0.0))
     }
 }

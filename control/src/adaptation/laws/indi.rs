@@ -1,12 +1,13 @@
 //! Incremental nonlinear dynamic inversion (Smeur, Chu and de Croon, 2016).
 //!
 //! The command is the filtered actuator state plus the wanted acceleration minus the filtered measured one, with the
-//! same second-order filter on both. So it cancels that filter's output on the measured residual.
+//! same second-order filter on both. That is the same as cancelling the measured residual after that filter.
 
 use nalgebra::DVector;
 
-use super::residual::Raw;
-use super::{Law, OutputLayer, Setup, Step, l1};
+use super::{Law, l1};
+use crate::adaptation::layers::residual::MeasuredResidual;
+use crate::adaptation::layers::{LayerSetup, OutputLayer, Step};
 use crate::math::projection::project;
 
 pub(super) const LAW: Law = Law {
@@ -17,7 +18,7 @@ pub(super) const LAW: Law = Law {
 };
 
 struct Indi {
-    residual: Raw,
+    residual: MeasuredResidual,
     cutoff: f64,
     damping: f64,
     bound: f64,
@@ -26,9 +27,9 @@ struct Indi {
 }
 
 impl Indi {
-    fn new(setup: &mut Setup) -> Self {
+    fn new(setup: &mut LayerSetup) -> Self {
         Self {
-            residual: Raw::new(setup.outputs()),
+            residual: MeasuredResidual::new(setup.outputs()),
             cutoff: setup.gain("cutoff", 2.0 * setup.channel.bandwidth, "natural frequency of the filter, rad/s"),
             damping: setup.gain("filter_damping", 0.8, "damping ratio of the filter"),
             bound: setup.bound(),
@@ -43,7 +44,7 @@ impl OutputLayer for Indi {
         if !self.residual.update(step) {
             return;
         }
-        // An implicit step, stable at any cutoff.
+        // The filter is integrated implicitly, so it is stable at any cutoff.
         let stiffness = self.cutoff * self.cutoff * step.dt;
         let kept = 1.0 / (1.0 + step.dt * (2.0 * self.damping * self.cutoff + stiffness));
         self.slope.axpy(stiffness * kept, &self.residual.value, kept);
@@ -52,7 +53,7 @@ impl OutputLayer for Indi {
         project(self.estimate.as_mut_slice(), self.bound);
     }
 
-    fn size(&self) -> f64 {
+    fn weight_norm(&self) -> f64 {
         self.estimate.norm()
     }
 

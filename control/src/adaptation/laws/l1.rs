@@ -5,8 +5,9 @@
 
 use nalgebra::DVector;
 
-use super::residual::Raw;
-use super::{Law, Memory, OutputLayer, Setup, Step, constant_only};
+use super::{Law, Memory, constant_only};
+use crate::adaptation::layers::residual::MeasuredResidual;
+use crate::adaptation::layers::{LayerSetup, OutputLayer, Step};
 use crate::math::low_pass::smoothing_factor;
 use crate::math::projection::project;
 
@@ -14,13 +15,12 @@ pub(super) const LAW: Law = Law {
     name: "l1",
     about: "L1 adaptive control, piecewise constant",
     memory: Memory::None,
-    anticipates: false,
     features: constant_only,
     layer: |setup| Box::new(L1::new(setup)),
 };
 
 struct L1 {
-    residual: Raw,
+    residual: MeasuredResidual,
     pole: f64,
     cutoffs: [f64; 2],
     bound: f64,
@@ -31,11 +31,11 @@ struct L1 {
 }
 
 impl L1 {
-    fn new(setup: &mut Setup) -> Self {
+    fn new(setup: &mut LayerSetup) -> Self {
         let zeros = DVector::zeros(setup.outputs());
         let cutoff = 1.5 * setup.channel.bandwidth;
         Self {
-            residual: Raw::new(setup.outputs()),
+            residual: MeasuredResidual::new(setup.outputs()),
             pole: setup.gain("pole", 1.0, "the predictor's pole a, rad/s").max(1e-6),
             cutoffs: [
                 setup.gain("cutoff", cutoff, "first low-pass filter, rad/s"),
@@ -67,7 +67,7 @@ impl OutputLayer for L1 {
         project(second.as_mut_slice(), self.bound);
     }
 
-    fn size(&self) -> f64 {
+    fn weight_norm(&self) -> f64 {
         self.filtered[1].norm()
     }
 

@@ -1,24 +1,20 @@
-//! The laws. Each is a choice of features and an outer layer, and serves every vehicle and channel alike.
+//! The adaptive laws. Each is a choice of features and of an output layer, and it serves every vehicle and channel.
+//! All laws get the same state filter, delay predictor, tracking controller and supervisor.
 
-mod concurrent;
 mod gp_mrgen;
-mod gradient;
 mod hidden_layer;
 mod indi;
 mod l1;
 mod mrac;
 mod neural_fly;
-mod noise;
-mod posterior;
 mod predictive;
-mod residual;
 mod thesis;
 
 use anyhow::{Context, Result};
-use nalgebra::{DMatrix, DMatrixView, DVector};
 
-use super::estimator::{Channel, EstimatorFactory};
-use super::features::{Features, Layout};
+use super::context::LawContext;
+use super::features::Features;
+use super::layers::{LayerSetup, OutputLayer};
 use super::model::Model;
 use super::spec::Labels;
 use crate::gains::Gains;
@@ -41,28 +37,30 @@ pub static LAWS: &[Law] = &[
 ];
 
 pub struct Law {
+    /// The name in the configuration.
     pub name: &'static str,
+    /// A phrase for `dmrac laws`.
     pub about: &'static str,
     pub memory: Memory,
-    /// Whether it filters the state, predicts it across the delay, and evaluates the residual ahead of time.
-    pub anticipates: bool,
-    pub(crate) features: fn(&EstimatorFactory, Option<&Model>, &mut Gains) -> Features,
-    pub(crate) layer: fn(&mut Setup) -> Box<dyn OutputLayer>,
+    /// Builds the feature vector `φ`, with the service's model if there is one.
+    pub(crate) features: fn(&LawContext, Option<&Model>, &mut Gains) -> Features,
+    /// Builds the output layer of one channel.
+    pub(crate) layer: fn(&mut LayerSetup) -> Box<dyn OutputLayer>,
 }
 
-/// What a law keeps of the past.
+/// What a law remembers of the flight so far.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Memory {
-    /// Only the present disturbance. Such a law is feedback, and is never frozen.
+    /// It estimates only the present disturbance. Such a law is part of the feedback, so it is never frozen.
     None,
-    /// A function of the state, learned on board.
+    /// It learns a function of the state, on board.
     Weights,
-    /// Also deep features, which the service trains.
+    /// It also has deep features, which the service trains.
     Deep {
         labels: Labels,
         bayesian: bool,
-        /// Whether the head that it had in flight, rather than the trained one, is the better to freeze.
-        keeps_head: bool,
+        /// Whether it is frozen with the weights that it had in flight. If not, it is frozen with the trained ones.
+        keeps_weights: bool,
     },
 }
 
@@ -74,8 +72,9 @@ impl Law {
         })
     }
 
+    /// Whether freezing it replaces its weights by those that were trained with the model.
     pub fn freezes_as_trained(&self) -> bool {
-        matches!(self.memory, Memory::Deep { keeps_head: false, .. })
+        matches!(self.memory, Memory::Deep { keeps_weights: false, .. })
     }
 
     pub fn is_deep(&self) -> bool {
@@ -83,88 +82,7 @@ impl Law {
     }
 }
 
-/// One interval of one channel. The slices are as in [`crate::signal::Observation`].
-pub struct Step<'a> {
-    pub dt: f64,
-    pub phi: &'a DVector<f64>,
-    pub measured: &'a [f64],
-    pub modelled: &'a [f64],
-    pub error: &'a [f64],
-    /// How familiar the state is to the features, from 0 to 1.
-    pub trust: f64,
-    /// Whether the weights may change.
-    pub adapt: bool,
-}
-
-/// Estimates one channel of the residual. No method allocates.
-pub trait OutputLayer: Send {
-    fn update(&mut self, step: &Step);
-
-    fn predict(&self, phi: &DVector<f64>, out: &mut [f64]);
-
-    /// The measured rates with their noise filtered out, if the layer keeps them.
-    fn filtered(&self, _out: &mut [f64]) {}
-
-    /// The squared error with which the layer predicted the last step, if it makes such a prediction.
-    fn miss(&self) -> f64 {
-        0.0
-    }
-
-    /// Takes over from another estimate, if the layer would otherwise be slow to find it.
-    fn start_from(&mut self, _estimate: &[f64]) {}
-
-    /// One row for each entry of `φ`, and one column for each output.
-    fn weights(&self) -> Option<DMatrixView<'_, f64>> {
-        None
-    }
-
-    /// The norm that the projection bounds.
-    fn size(&self) -> f64 {
-        self.weights().map_or(0.0, |weights| weights.column_iter().map(|column| column.norm()).fold(0.0, f64::max))
-    }
-
-    /// Of its prediction, if it keeps a posterior.
-    fn variance(&self, _phi: &DVector<f64>) -> f64 {
-        0.0
-    }
-
-    /// Starts from these weights.
-    fn set_weights(&mut self, _weights: DMatrixView<f64>) {}
-}
-
-/// What a layer is built from.
-pub(crate) struct Setup<'a> {
-    pub factory: &'a EstimatorFactory,
-    pub channel: &'a Channel,
-    pub layout: Layout,
-    /// The mean and covariance of the fleet's heads for this channel.
-    pub prior: Option<(DMatrixView<'a, f64>, &'a DMatrix<f64>)>,
-    pub gains: &'a mut Gains,
-}
-
-impl Setup<'_> {
-    /// A gain of this channel: `rate` is configured as `force_rate`, say.
-    pub fn gain(&mut self, name: &str, default: f64, about: &'static str) -> f64 {
-        self.gains.get(&format!("{}{name}", self.channel.prefix), default, about)
-    }
-
-    pub fn outputs(&self) -> usize {
-        self.channel.outputs.len()
-    }
-
-    /// The radius of the projection set.
-    pub fn bound(&self) -> f64 {
-        self.factory.bound(self.channel)
-    }
-}
-
-/// `out = W'φ`.
-pub(super) fn weigh(weights: &DMatrix<f64>, phi: &DVector<f64>, out: &mut [f64]) {
-    for (out, column) in out.iter_mut().zip(weights.column_iter()) {
-        *out = column.dot(phi);
-    }
-}
-
-pub(super) fn constant_only(_: &EstimatorFactory, _: Option<&Model>, _: &mut Gains) -> Features {
+/// The features of a law that estimates only a constant: `φ = [1]`.
+pub(super) fn constant_only(_: &LawContext, _: Option<&Model>, _: &mut Gains) -> Features {
     Features::default()
 }

@@ -2,55 +2,55 @@
 //!
 //! `a' = -λa - Pφ(φ'a - y)/R + Pφs` and `P' = -2λP + Q - Pφφ'P/R`, with `y` the filtered measured residual and `s`
 //! the tracking error. The paper trains its features before the flight. Here the law gets what `predictive` gets: a
-//! constant, the linear terms, and the service's features and prior, with one head for each flight segment.
+//! constant, the linear terms, and the service's features and prior, with separate output weights for each segment of flight.
 
 use nalgebra::{DMatrixView, DVector};
 
-use super::posterior::WeightPosterior;
-use super::residual::Regression;
-use super::{Law, Memory, OutputLayer, Setup, Step};
+use super::{Law, Memory};
 use crate::adaptation::features::Deep;
+use crate::adaptation::layers::posterior::WeightPosterior;
+use crate::adaptation::layers::residual::FilteredRegression;
+use crate::adaptation::layers::{LayerSetup, OutputLayer, Step};
 use crate::adaptation::spec::Labels;
 use crate::signal::{Outputs, zeros};
 
 pub(super) const LAW: Law = Law {
     name: "neural-fly",
-    about: "the composite law on learned features, without look-ahead",
-    memory: Memory::Deep { labels: Labels::Measured, bayesian: false, keeps_head: false },
-    anticipates: false,
-    features: |factory, model, _| match model {
-        Some(model) => factory.linear_features().with_basis(Deep::new(model)),
-        None => factory.linear_features(),
+    about: "Neural-Fly's composite law on learned features",
+    memory: Memory::Deep { labels: Labels::Measured, bayesian: false, keeps_weights: false },
+    features: |context, model, _| match model {
+        Some(model) => context.linear_features().with_basis(Deep::new(model)),
+        None => context.linear_features(),
     },
     layer: |setup| Box::new(Composite::new(setup)),
 };
 
 struct Composite {
     posterior: WeightPosterior,
-    regression: Regression,
-    drift: DVector<f64>,
-    noise: f64,
+    regression: FilteredRegression,
+    process_noise: DVector<f64>,
+    label_noise: f64,
     damping: f64,
     tracking: f64,
-    spread: DVector<f64>,
-    miss: f64,
+    p_phi: DVector<f64>,
+    squared_innovation: f64,
 }
 
 impl Composite {
-    fn new(setup: &mut Setup) -> Self {
+    fn new(setup: &mut LayerSetup) -> Self {
         let scale = setup.channel.scale.powi(2);
-        let constant = setup.gain("drift", 0.005, "Q of the constant, in squared scales a second");
+        let constant = setup.gain("drift", 0.005, "Q of the constant, in squared scales per second");
         let linear = setup.gain("linear_drift", 0.005, "Q of the linear terms");
         let deep = setup.gain("feature_drift", 0.002, "Q of the features");
         Self {
             posterior: WeightPosterior::new(setup, 0),
-            regression: Regression::new(setup),
-            drift: setup.layout.per_term(constant, linear, deep) * scale,
-            noise: scale * setup.gain("label_noise", 1e-4, "R, in squared scales times seconds").max(1e-12),
+            regression: FilteredRegression::new(setup),
+            process_noise: setup.layout.per_term(constant, linear, deep) * scale,
+            label_noise: scale * setup.gain("label_noise", 1e-4, "R, in squared scales times seconds").max(1e-12),
             damping: setup.gain("leakage", 0.003, "λ, 1/s"),
             tracking: setup.gain("tracking", 0.3 / setup.channel.error_gain, "weight of the tracking error"),
-            spread: DVector::zeros(setup.layout.terms()),
-            miss: 0.0,
+            p_phi: DVector::zeros(setup.layout.terms()),
+            squared_innovation: 0.0,
         }
     }
 }
@@ -60,19 +60,19 @@ impl OutputLayer for Composite {
         if !self.regression.update(step) || !step.adapt {
             return;
         }
-        let Regression { phi, label, .. } = &self.regression;
+        let FilteredRegression { phi, label, .. } = &self.regression;
         let kept = (-self.damping * step.dt).exp();
         self.posterior.mean *= kept;
         self.posterior.covariance *= kept * kept;
-        self.posterior.drift(|term| self.drift[term] * step.dt);
+        self.posterior.add_process_noise(|term| self.process_noise[term] * step.dt);
 
-        let mut misses: Outputs = zeros(label.len());
-        self.posterior.predict(phi, &mut misses);
-        misses.iter_mut().zip(label).for_each(|(miss, label)| *miss = label - *miss);
-        self.miss = misses.iter().map(|miss| miss * miss).sum();
-        self.posterior.spread(phi, &mut self.spread);
-        self.posterior.correct(&self.spread, phi.dot(&self.spread).max(0.0) + self.noise / step.dt, &misses);
-        self.posterior.shift(self.spread.as_slice(), self.tracking * step.dt, step.error);
+        let mut innovations: Outputs = zeros(label.len());
+        self.posterior.predict(phi, &mut innovations);
+        innovations.iter_mut().zip(label).for_each(|(estimate, label)| *estimate = label - *estimate);
+        self.squared_innovation = innovations.iter().map(|innovation| innovation * innovation).sum();
+        self.posterior.covariance_times(phi, &mut self.p_phi);
+        self.posterior.correct(&self.p_phi, phi.dot(&self.p_phi).max(0.0) + self.label_noise / step.dt, &innovations);
+        self.posterior.shift(self.p_phi.as_slice(), self.tracking * step.dt, step.error);
         self.posterior.project();
     }
 
@@ -88,7 +88,7 @@ impl OutputLayer for Composite {
         self.posterior.predict(phi, out);
     }
 
-    fn miss(&self) -> f64 {
-        self.miss
+    fn squared_innovation(&self) -> f64 {
+        self.squared_innovation
     }
 }

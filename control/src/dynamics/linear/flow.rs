@@ -1,6 +1,6 @@
-//! Integrates `x' = Ax + Bv` for a held `v`: the reference model, and the plant's nominal model.
+//! Integrates `x' = Ax + Bv` for a constant `v`. It serves the reference model and the plant's nominal model.
 
-use nalgebra::{DMatrix, DVector, DVectorView};
+use nalgebra::{DMatrix, DVector, DVectorView, Dyn, StorageMut, Vector};
 
 use super::system::fastest_rate;
 use crate::dynamics::actuator::steps;
@@ -9,6 +9,7 @@ pub struct Flow {
     a: DMatrix<f64>,
     b: DMatrix<f64>,
     longest_step: f64,
+    /// Scratch memory for two successive terms of the series.
     term: DVector<f64>,
     next: DVector<f64>,
 }
@@ -19,8 +20,9 @@ impl Flow {
         Self { a: a.clone(), b: b.clone(), longest_step: 0.5 / fastest_rate(a), term: zeros.clone(), next: zeros }
     }
 
-    /// Sums the exponential's series to the fourth order, in steps short enough for the fastest mode.
-    pub fn advance(&mut self, x: &mut DVector<f64>, held: &[f64], seconds: f64) {
+    /// Advances `x` under the input `held`. It sums the series of the matrix exponential to the fourth order, in steps of
+    /// at most half the fastest mode's time constant.
+    pub fn advance<S: StorageMut<f64, Dyn>>(&mut self, x: &mut Vector<f64, Dyn, S>, held: &[f64], seconds: f64) {
         let (count, dt) = steps(seconds, self.longest_step);
         for _ in 0..count {
             self.term.gemv(dt, &self.a, x, 0.0);

@@ -1,15 +1,16 @@
 //! Screens a linear plant's states for outliers, and watches for divergence and lasting saturation.
 
+use crate::dynamics::linear::model::difference;
 use crate::estimation::outliers::{FIRST_STATES, Gate, Sample};
 use crate::math::low_pass::smoothing_factor;
 use crate::signal::{MAX_STATES, States};
 use crate::status::{Alert, Alerts};
 
-/// The floor of a state's gate is this many standard deviations of its noise, plus what it would change by in one step
-/// at this many of its scales a second. The second part leaves room for a residual that has not been learned yet.
+/// The least width of a state's outlier gate is this many standard deviations of its noise, plus its change in one step
+/// at this many typical sizes per second. The second part leaves room for a residual that has not been learned yet.
 const NOISE_FLOOR: f64 = 10.0;
 const RATE_FLOOR: f64 = 10.0;
-/// The plant is diverging when its error is this many times the sum of one scale and the reference's own peak. A stable
+/// The plant is diverging when its error is this many times the sum of the state's typical size and the reference's own peak. A stable
 /// loop that merely fails to move has an error of the reference's size.
 const DIVERGED: f64 = 3.0;
 /// The saturation lasts when it has held for this share of the time, averaged at this rate in rad/s. That takes 1.6 s,
@@ -17,20 +18,22 @@ const DIVERGED: f64 = 3.0;
 const SATURATED_SHARE: f64 = 0.8;
 const SATURATION_BANDWIDTH: f64 = 1.0;
 
-pub(crate) struct Monitor {
-    /// Of the last tick.
+pub(crate) struct LinearMonitor {
+    /// The alerts of the last tick.
     pub alerts: Alerts,
+    /// The typical size of each state, and the standard deviation of its measurement.
     scales: States,
     noise: f64,
     gates: [Gate; MAX_STATES],
-    /// How many it has seen, as far as it counts.
+    /// The number of states so far. It stops counting at 255.
     states: u8,
-    /// In scales.
+    /// The largest [`Self::scaled_size`] of the reference so far.
     peak_reference: f64,
+    /// The recent share of the time for which the command was at a limit.
     saturated: f64,
 }
 
-impl Monitor {
+impl LinearMonitor {
     pub fn new(scales: States, noise: f64) -> Self {
         let gates = [Gate::default(); MAX_STATES];
         Self { alerts: Alerts::default(), scales, noise, gates, states: 0, peak_reference: 0.0, saturated: 0.0 }
@@ -41,7 +44,7 @@ impl Monitor {
         self.states <= 1 + FIRST_STATES
     }
 
-    /// The flight began under another controller.
+    /// Notes that the flight began under another controller, so the next states are not its first.
     pub fn skip_start(&mut self) {
         self.states = u8::MAX;
     }
@@ -65,11 +68,14 @@ impl Monitor {
         jumped
     }
 
+    /// The largest entry of `x`, in multiples of that state's typical size.
+    pub fn scaled_size(&self, x: &[f64]) -> f64 {
+        x.iter().zip(&self.scales).map(|(x, scale)| (x / scale).abs()).fold(0.0, f64::max)
+    }
+
+    /// Raises the alerts for divergence and for lasting saturation.
     pub fn watch(&mut self, x: &[f64], reference: &[f64], saturated: bool, dt: f64) {
-        let (mut error, mut size) = (0.0, 0.0);
-        for ((x, reference), scale) in x.iter().zip(reference).zip(&self.scales) {
-            (error, size) = (((x - reference) / scale).abs().max(error), (reference / scale).abs().max(size));
-        }
+        let (error, size) = (self.scaled_size(&difference(x, reference)), self.scaled_size(reference));
         self.peak_reference = if self.is_starting() { size } else { self.peak_reference.max(size) };
         self.alerts.raise_if(error > DIVERGED * (1.0 + self.peak_reference), Alert::Divergence);
         self.saturated += smoothing_factor(SATURATION_BANDWIDTH, dt) * (f64::from(saturated) - self.saturated);

@@ -5,6 +5,7 @@ pub mod linear;
 pub mod motion;
 pub mod oscillation;
 pub mod response;
+pub mod slew;
 pub mod swings;
 pub mod tracking;
 pub mod tumble;

@@ -1,14 +1,15 @@
-//! Joins the supervisor to a multirotor: runs the monitors that give it its facts, and turns its phase into a reference.
+//! Connects a multirotor to the supervisor. It runs the monitors that give the supervisor its facts, and it turns the
+//! supervisor's phase into a reference.
 
 use nalgebra::Vector3;
 
 use crate::dynamics::multirotor::airframe::Airframe;
 use crate::dynamics::multirotor::body::{Accelerations, Body};
+use crate::dynamics::multirotor::model::MultirotorModel;
 use crate::estimation::screen::{Findings, Screen};
 use crate::guidance::generator::{Demands, ReferenceGenerator};
 use crate::guidance::trajectory::Trajectory;
 use crate::safety::derating::Derating;
-use crate::safety::fallback::FallbackChain;
 use crate::safety::monitors::ground::GroundMonitor;
 use crate::safety::monitors::motion::Motion;
 use crate::safety::monitors::oscillation::OscillationMonitor;
@@ -20,84 +21,76 @@ use crate::safety::supervisor::{Facts, Footing, Supervisor};
 use crate::signal::clock::Instant;
 use crate::signal::setpoint::Setpoint;
 use crate::signal::{MultirotorInput, STALE};
-use crate::status::{Alert, Alerts, Cause, Order, Phase};
+use crate::status::{Alert, Alerts, Cause, Phase};
+use crate::vehicles::{AdaptationRequest, Context, Verdict};
 
-/// A state older than this, in seconds, was extrapolated, and teaches nothing.
-const FRESH: f64 = 0.04;
-/// A take-off needs a tilt below this, in radians, and this many seconds at rest. The slope is steeper than any that a
-/// vehicle is meant to stand on, and the time is longer than a hand holds still.
-const UPRIGHT: f64 = 0.44;
+/// A state that is older than this, in seconds, has been extrapolated by its link, so the law does not learn from it.
+const MAX_LEARNING_AGE: f64 = 0.04;
+/// A take-off needs a tilt below this, in radians (25°). No vehicle is meant to stand on a steeper slope.
+const MAX_TAKE_OFF_TILT: f64 = 0.44;
+/// It also needs this many seconds at rest, which is longer than a hand holds a vehicle still.
 const REST_BEFORE_TAKE_OFF: f64 = 0.5;
 /// A falling vehicle is caught only below this tilt, in radians. Beyond it, thrust would mostly throw it sideways.
-const CATCHABLE: f64 = 1.0;
-/// Without an autopilot, a position may jump by this many metres and still be flown back from, since a simulator puts
+const MAX_CATCHING_TILT: f64 = 1.0;
+/// Without an autopilot, the vehicle flies back from a position jump of up to this many metres, because a simulator puts
 /// its vehicle back at the start of each episode.
 const LONGEST_RESET: f64 = 20.0;
 
-/// Everything about a flight that outlasts a change of law.
+/// It holds everything about a flight that continues when the law is changed.
 #[derive(Clone, Copy)]
-pub(crate) struct FlightManager {
-    pub supervisor: Supervisor,
-    pub order: Option<Order>,
-    pub course: ReferenceGenerator,
+pub(super) struct FlightManager {
+    pub reference: ReferenceGenerator,
     pub ground: GroundMonitor,
     pub derating: Derating,
     pub footing: Footing,
-    /// Of the last tick.
+    /// The alerts of the last tick.
     pub alerts: Alerts,
     screen: Screen,
+    /// What the screen found in the last state.
+    findings: Findings,
     motion: Motion,
     response: ResponseMonitor,
     oscillation: OscillationMonitor,
-    /// What the first oscillation was put down to.
+    /// The likely cause of the first oscillation.
     diagnosis: Option<Alert>,
     tracking: TrackingMonitor,
     tumble: TumbleMonitor,
     max_tilt: f64,
-    /// The autopilot's count of its estimator's jumps, and whether that has just changed.
+    /// The autopilot's count of its estimator's resets, and whether that changed with the last state.
     resets: Option<u8>,
-    reset: bool,
+    has_reset: bool,
+    /// Whether only our commands and the air acted on the vehicle in the last interval.
+    unsupported: bool,
 }
 
-/// What the controller knows when a state has arrived.
-pub(crate) struct Evidence<'a> {
-    /// As the screen left it.
+/// What the monitors are shown when a state has arrived.
+pub(super) struct Evidence<'a> {
+    pub supervisor: &'a Supervisor,
+    pub now: Instant,
+    /// The measured state, with its outliers replaced.
     pub state: &'a MultirotorInput,
-    pub findings: Findings,
     /// The nominal model's state for the same instant.
     pub predicted: &'a Body,
-    /// Modelled and measured since the last state, if this one follows on from that.
+    /// The modelled and measured accelerations since the last state, if this one continues from it.
     pub accelerations: Option<[Accelerations; 2]>,
     /// The angular acceleration that the last command asks for, rad/s².
     pub steering_effort: Vector3<f64>,
-    /// The position loop's bandwidth at full speed, rad/s, and the factor on it that is in force.
+    /// The designed bandwidth of the position loop in rad/s, and the factor on it that is in force.
     pub bandwidth: f64,
-    pub speed: f64,
-}
-
-/// What the supervisor makes of a state.
-pub(crate) struct Verdict {
-    pub phase: Phase,
-    /// The state is too old to use.
-    pub stale: bool,
-    /// The vehicle is in free flight on our commands, and the state is fresh.
-    pub in_free_flight: bool,
-    /// The state is also trusted.
-    pub may_learn: bool,
+    pub bandwidth_factor: f64,
 }
 
 impl FlightManager {
     /// `latency` is the loop's, in seconds.
-    pub(crate) fn new(settings: Settings, airframe: &Airframe, latency: f64) -> Self {
+    pub fn new(settings: &Settings, airframe: &Airframe, latency: f64) -> Self {
         Self {
-            supervisor: Supervisor::new(settings),
-            order: None,
-            course: ReferenceGenerator::new(airframe),
-            ground: GroundMonitor::new(&settings, latency),
+            reference: ReferenceGenerator::new(airframe),
+            ground: GroundMonitor::new(settings, latency),
             derating: Derating::default(),
             footing: Footing::default(),
             alerts: Alerts::default(),
             screen: Screen::default(),
+            findings: Findings::default(),
             motion: Motion::default(),
             response: ResponseMonitor::default(),
             oscillation: OscillationMonitor::default(),
@@ -106,215 +99,222 @@ impl FlightManager {
             tumble: TumbleMonitor::default(),
             max_tilt: airframe.max_tilt,
             resets: None,
-            reset: false,
+            has_reset: false,
+            unsupported: false,
         }
     }
 
-    /// Begins the flight again, and keeps only what has been seen of the sensors.
-    pub(crate) fn restart(&mut self, airframe: &Airframe, latency: f64) {
-        *self =
-            Self { screen: self.screen, order: self.order, ..Self::new(self.supervisor.settings, airframe, latency) };
+    /// Begins the flight again, and keeps only what has been learned about the sensors.
+    pub fn restart(&mut self, settings: &Settings, airframe: &Airframe, latency: f64) {
+        *self = Self { screen: self.screen, findings: self.findings, ..Self::new(settings, airframe, latency) };
     }
 
-    /// Repairs `state`, as [`Screen::apply`] does. A jump that the autopilot has announced is no outlier.
-    pub(crate) fn screen(&mut self, state: &mut MultirotorInput, predicted: &Body, dt: f64) -> Findings {
+    /// Repairs `state`, as [`Screen::apply`] does, and returns whether the flight must begin again. A jump that the
+    /// autopilot has announced is not treated as an outlier.
+    pub fn screen(&mut self, context: &Context<MultirotorModel>, state: &mut MultirotorInput) -> bool {
         let resets = state.situation.resets;
-        self.reset = self.resets.replace(resets).is_some_and(|last| last != resets);
-        self.screen.apply(state, predicted, self.supervisor.phase.is_flying(), if self.reset { 0.0 } else { dt })
+        self.has_reset = self.resets.replace(resets).is_some_and(|last| last != resets);
+        let dt = if self.has_reset { 0.0 } else { context.now.dt };
+        self.findings = self.screen.apply(state, &context.filter.state, context.supervisor.phase.is_flying(), dt);
+        self.findings.false_start
     }
 
-    pub(crate) fn judge(&mut self, now: Instant, evidence: &Evidence, estimator: &mut FallbackChain) -> Verdict {
-        let (situation, before) = (evidence.state.situation, self.supervisor.phase);
+    pub fn monitor(&mut self, evidence: &Evidence) -> Facts {
+        let situation = evidence.state.situation;
         let body = Body { thrust: evidence.predicted.thrust, ..Body::measured(evidence.state) };
-        self.alerts = evidence.findings.alerts;
+        (self.alerts, self.unsupported) = (self.findings.alerts, false);
         let mut facts = Facts {
-            t: now.t,
             stale: situation.age > STALE,
             obeyed: situation.obeyed,
-            objection: situation.objection.or(evidence.findings.inconsistent.then_some(Cause::InconsistentState)),
+            objection: situation.objection.or(self.findings.inconsistent.then_some(Cause::InconsistentState)),
             reference_supplied: evidence.state.reference.is_some(),
-            order: self.order.take(),
             ..Facts::default()
         };
-        let mut in_free_flight = false;
         if !facts.stale {
-            self.motion.update(&body, now.dt);
+            self.motion.update(&body, evidence.now.dt);
             self.footing = self.ground.footing(body.position.z, situation.landed, &self.motion);
             let jumped = self.follow_jumps(evidence, &body, &mut facts);
-            self.check_attitude(evidence, &body, now.dt, &mut facts);
-            if before.is_flying() {
-                let supported = self.watch_ground(now, &body, situation.landed, &mut facts);
-                in_free_flight = !supported && !jumped && evidence.accelerations.is_some();
+            self.check_attitude(evidence, &body, &mut facts);
+            if evidence.supervisor.phase.is_flying() {
+                let supported = self.watch_ground(evidence, &body, &mut facts);
+                self.unsupported = !supported && !jumped && evidence.accelerations.is_some();
                 if !jumped {
-                    self.watch_flight(evidence, &body, now.dt, estimator, &mut facts);
+                    self.watch_flight(evidence, &body, &mut facts);
                 }
             }
         }
         if self.ground.is_settling() {
-            // An impact upsets the checks, and a hand-back would start the motors of a vehicle that is nearly down.
+            // An impact upsets the consistency checks, and a hand-back would restart the motors of a vehicle that has
+            // almost landed.
             self.screen.excuse_impact();
             facts.objection = situation.objection;
         }
         facts.footing = self.footing;
-        let phase = self.supervisor.step(&facts);
-        if phase != before {
-            self.ground.begin(phase == Phase::TakeOff, body.position);
+        facts
+    }
+
+    /// Takes note of the supervisor's phase. Also returns whether the vehicle is in free flight on a fresh state.
+    pub fn follow_phase(
+        &mut self,
+        supervisor: &Supervisor,
+        state: &MultirotorInput,
+        previous: Phase,
+    ) -> (Verdict, bool) {
+        let (phase, age) = (supervisor.phase, state.situation.age);
+        if phase != previous {
+            self.ground.begin(phase == Phase::TakeOff, state.position);
         }
         if matches!(phase, Phase::Standby | Phase::Grounded) {
             self.response = ResponseMonitor::default();
-            estimator.put_model_on_trial();
         }
-        if evidence.findings.inconsistent && phase.is_flying() {
+        let adaptation = if self.findings.inconsistent && phase.is_flying() {
             // The substitute for the wrong signal is late and noisy, and the law may have learned from the wrong one.
-            self.derating.lower_for_good();
-            estimator.suspend(Cause::InconsistentState);
+            self.derating.lower_permanently();
+            Some(AdaptationRequest::Suspend(Cause::InconsistentState))
         } else if self.derating.adaptation() > 0.0 {
-            estimator.resume(Cause::Oscillation);
-        } else if self.diagnosis.is_some() {
-            estimator.suspend(Cause::Oscillation);
-        }
-        self.add_lasting_alerts(&body);
-        let fresh = situation.age <= FRESH && !evidence.findings.bridged;
-        let in_free_flight = in_free_flight && phase.is_flying() && fresh;
-        Verdict {
-            phase,
-            stale: facts.stale,
-            in_free_flight,
-            may_learn: in_free_flight && !evidence.findings.inconsistent,
-        }
+            Some(AdaptationRequest::Resume(Cause::Oscillation))
+        } else {
+            self.diagnosis.map(|_| AdaptationRequest::Suspend(Cause::Oscillation))
+        };
+        self.add_lasting_alerts(supervisor, state);
+        let in_free_flight = self.unsupported && phase.is_flying() && age <= MAX_LEARNING_AGE && !self.findings.bridged;
+        let may_learn = in_free_flight && !self.findings.inconsistent;
+        (Verdict { stale: age > STALE, may_learn, adaptation }, in_free_flight)
     }
 
-    /// Moves the reference with a position that has jumped. Returns whether it has.
+    /// If the position has jumped, moves the reference with it and returns true.
     fn follow_jumps(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) -> bool {
-        if self.reset {
+        if self.has_reset {
             let predicted = evidence.predicted;
             self.move_frame(body.position - predicted.position, body.heading() - predicted.heading());
-        } else if let Some(jump) = evidence.findings.jump {
-            let longest = if facts.obeyed.is_some() { self.supervisor.settings.max_error } else { LONGEST_RESET };
+        } else if let Some(jump) = self.findings.jump {
+            let longest = if facts.obeyed.is_some() { evidence.supervisor.settings.max_error } else { LONGEST_RESET };
             if jump.norm() > longest {
                 self.move_frame(jump, 0.0);
                 facts.alarm = Some(Cause::PositionJump);
             } else {
-                self.course.displace(jump);
+                self.reference.displace(jump);
             }
             self.alerts.raise_if(true, Alert::PositionJump);
         }
-        self.reset || evidence.findings.jump.is_some()
+        self.has_reset || self.findings.jump.is_some()
     }
 
     fn move_frame(&mut self, position: Vector3<f64>, yaw: f64) {
-        self.course.move_frame(position, yaw);
+        self.reference.move_frame(position, yaw);
         self.ground.move_frame(position);
     }
 
-    fn check_attitude(&mut self, evidence: &Evidence, body: &Body, dt: f64, facts: &mut Facts) {
+    fn check_attitude(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) {
+        let Evidence { supervisor, steering_effort, .. } = evidence;
         let (tilt, at_rest) = (body.tilt(), self.motion.resting_for > 0.0);
         // An attitude that the link itself doubts is no reason to stop the motors.
-        let believed = self.supervisor.phase != Phase::Standby && evidence.state.situation.objection.is_none();
-        if believed && self.tumble.update(tilt, self.max_tilt, at_rest, evidence.steering_effort.xy().norm(), dt) {
+        let trusted = supervisor.phase != Phase::Standby && evidence.state.situation.objection.is_none();
+        if trusted && self.tumble.update(tilt, self.max_tilt, at_rest, steering_effort.xy().norm(), evidence.now.dt) {
             facts.stop = Some(Cause::Tumbled);
         }
-        facts.falling = self.motion.falling && tilt < CATCHABLE;
-        facts.fit_for_take_off = !self.supervisor.phase.is_flying() && self.obstacle_to_take_off(body).is_none();
+        facts.falling = self.motion.falling && tilt < MAX_CATCHING_TILT;
+        facts.fit_for_take_off =
+            !supervisor.phase.is_flying() && self.obstacle_to_take_off(&supervisor.settings, body).is_none();
     }
 
-    fn obstacle_to_take_off(&self, body: &Body) -> Option<Alert> {
-        let inside = self.supervisor.settings.fence().is_none_or(|fence| fence.floorless().contains(body.position));
-        let needs = [
-            (body.tilt() < UPRIGHT, Alert::NotUpright),
+    fn obstacle_to_take_off(&self, settings: &Settings, body: &Body) -> Option<Alert> {
+        let inside = settings.fence().is_none_or(|fence| fence.floorless().contains(body.position));
+        let conditions = [
+            (body.tilt() < MAX_TAKE_OFF_TILT, Alert::NotUpright),
             (inside, Alert::OutsideFence),
             (self.motion.resting_for >= REST_BEFORE_TAKE_OFF, Alert::NotAtRest),
         ];
-        needs.into_iter().find_map(|(met, alert)| (!met).then_some(alert))
+        conditions.into_iter().find_map(|(met, alert)| (!met).then_some(alert))
     }
 
-    /// Follows a take-off or a landing. Returns whether the ground may be carrying the vehicle.
-    fn watch_ground(&mut self, now: Instant, body: &Body, landed: Option<bool>, facts: &mut Facts) -> bool {
-        let z = body.position.z;
-        if self.ground.follow_take_off(z, &self.motion, now.dt) {
+    /// Follows a take-off or a landing, and returns whether the ground may be carrying the vehicle.
+    fn watch_ground(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) -> bool {
+        let (Instant { t, dt }, z, landed) = (evidence.now, body.position.z, evidence.state.situation.landed);
+        if self.ground.follow_take_off(z, &self.motion, dt) {
             facts.stop = facts.stop.or(Some(Cause::NoLiftOff));
         }
-        facts.arrived = match self.supervisor.phase {
+        facts.arrived = match evidence.supervisor.phase {
             Phase::Landing => {
-                self.ground.follow_landing(body, self.course.flown().later(0, now.dt).z, landed, &self.motion, now.dt)
+                self.ground.follow_landing(body, self.reference.flown().later(0, dt).z, landed, &self.motion, dt)
             }
-            _ => self.course.has_risen(now.t),
+            _ => self.reference.has_risen(t),
         };
-        self.ground.may_be_supported(z, landed, &self.motion, now.dt)
+        self.ground.may_be_supported(z, landed, &self.motion, dt)
     }
 
-    /// Watches how the vehicle follows its commands and its reference.
-    fn watch_flight(
-        &mut self,
-        evidence: &Evidence,
-        body: &Body,
-        dt: f64,
-        estimator: &mut FallbackChain,
-        facts: &mut Facts,
-    ) {
+    /// Checks how the vehicle follows its commands and its reference.
+    fn watch_flight(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) {
         let Some([modelled, measured]) = &evidence.accelerations else { return };
-        if let Some(alert) = self.response.update(modelled, measured, body, self.course.flown().yaw_rate, dt) {
+        let (Supervisor { phase, settings, .. }, dt) = (evidence.supervisor, evidence.now.dt);
+        if let Some(alert) = self.response.update(modelled, measured, body, self.reference.flown().yaw_rate, dt) {
             self.alerts.raise_if(true, alert);
             facts.objection = facts.objection.or(Some(Cause::WrongResponse));
         }
-        // A vehicle that seems to sink into the ground is in fact leaving it, and is still low enough to drop.
-        let sunk = self.supervisor.phase == Phase::TakeOff && body.position.z < self.ground.take_off_point().z;
-        if sunk && self.response.falls_under_thrust() {
+        // A vehicle that seems to sink into the ground has its z axis reversed. It is really leaving the ground, and is
+        // still low enough to be dropped.
+        let below_start = *phase == Phase::TakeOff && body.position.z < self.ground.take_off_point().z;
+        if below_start && self.response.falls_under_thrust() {
             facts.stop = Some(Cause::WrongResponse);
         }
         if self.ground.awaits_lift_off() {
             return;
         }
+        let wanted = self.reference.commanded().advanced(dt);
+        self.oscillation.observe_air(measured.force - modelled.force, dt);
+        if self.watch_oscillation(evidence, body, &wanted) {
+            facts.alarm = facts.alarm.or(Some(Cause::Oscillation));
+        }
+        facts.large_error = self.tracking.update((body.position - wanted.motion[0]).norm(), settings.max_error, dt);
+    }
+
+    /// Lowers the gains if the vehicle oscillates, and returns true if it does so although they cannot go lower.
+    fn watch_oscillation(&mut self, evidence: &Evidence, body: &Body, wanted: &Setpoint) -> bool {
+        let Evidence { steering_effort, bandwidth, bandwidth_factor, now: Instant { dt, .. }, .. } = *evidence;
         if self.ground.has_just_lifted_off() {
             self.oscillation.excuse_thrust();
         }
-        let wanted = self.course.commanded().advanced(dt);
-        self.oscillation.observe_air(measured.force - modelled.force, dt);
-        let follows = self.response.follows_steering();
-        if let Some(oscillation) = self.oscillation.update(body, evidence.steering_effort, follows, &wanted, dt) {
-            let steering_only = !oscillation.of_thrust && !follows;
-            let trimmed = oscillation.small && self.derating.trim(evidence.speed);
-            let incurable = !trimmed
-                && self.derating.lower(oscillation.frequency / evidence.bandwidth, evidence.speed, steering_only);
+        let follows_steering = self.response.follows_steering();
+        let mut incurable = false;
+        if let Some(oscillation) = self.oscillation.update(body, steering_effort, follows_steering, wanted, dt) {
+            if !(oscillation.small && self.derating.lower_a_little(bandwidth_factor)) {
+                let steering_only = !oscillation.of_thrust && !follows_steering;
+                incurable = self.derating.lower(oscillation.frequency / bandwidth, bandwidth_factor, steering_only);
+            }
             self.diagnosis.get_or_insert(match () {
                 () if oscillation.of_thrust => Alert::ThrustOscillation,
-                () if !follows => Alert::SteeringOscillation,
+                () if !follows_steering => Alert::SteeringOscillation,
                 () if self.response.accelerates_late() => Alert::DelayOscillation,
                 () => Alert::OffsetOscillation,
             });
-            facts.alarm = facts.alarm.or(incurable.then_some(Cause::Oscillation));
         }
-        // Higher gains may start the oscillation again, which a landing has no height for.
-        let waits = self.oscillation.is_swinging() || self.supervisor.phase == Phase::Landing;
-        self.derating.update(self.oscillation.tilt_error, waits, dt);
-        let error = (body.position - wanted.motion[0]).norm();
-        if self.tracking.update(error, self.supervisor.settings.max_error, dt) && !estimator.demote(Cause::LargeError) {
-            facts.alarm = facts.alarm.or(Some(Cause::LargeError));
-        }
+        // Higher gains may start the oscillation again, and a landing has no height to spare for that.
+        let must_wait = self.oscillation.is_swinging() || evidence.supervisor.phase == Phase::Landing;
+        self.derating.update(self.oscillation.tilt_error, must_wait, dt);
+        incurable
     }
 
-    /// Adds the alerts that explain the state which the supervisor is in.
-    fn add_lasting_alerts(&mut self, body: &Body) {
-        let Supervisor { phase, cause, .. } = self.supervisor;
+    /// Adds the alerts that explain the supervisor's present phase.
+    fn add_lasting_alerts(&mut self, supervisor: &Supervisor, state: &MultirotorInput) {
         self.alerts.extend(self.ground.take_alerts().iter().chain(self.diagnosis));
-        if phase == Phase::Grounded {
-            self.alerts.raise_if(cause == Cause::Tumbled, Alert::Tumbled);
-            self.alerts.raise_if(cause == Cause::NoLiftOff, Alert::NoLiftOff);
-            self.alerts.raise_if(cause == Cause::WrongResponse, Alert::ThrustReversed);
-            // A vehicle that is being handled is in nobody's way until a take-off is wanted.
-            let wanted = self.supervisor.is_waiting_to_take_off();
-            self.alerts.extend(self.obstacle_to_take_off(body).filter(|alert| wanted || *alert != Alert::NotAtRest));
+        if supervisor.phase == Phase::Grounded {
+            self.alerts.raise_if(supervisor.cause == Cause::Tumbled, Alert::Tumbled);
+            self.alerts.raise_if(supervisor.cause == Cause::NoLiftOff, Alert::NoLiftOff);
+            self.alerts.raise_if(supervisor.cause == Cause::WrongResponse, Alert::ThrustReversed);
+            // Moving the vehicle by hand deserves an alert only while a take-off is waiting.
+            let obstacle = self.obstacle_to_take_off(&supervisor.settings, &Body::measured(state));
+            let is_waiting = supervisor.is_waiting_to_take_off();
+            self.alerts.extend(obstacle.filter(|alert| is_waiting || *alert != Alert::NotAtRest));
         }
     }
 
-    pub(crate) fn setpoint(
+    pub fn setpoint(
         &mut self,
-        now: Instant,
+        context: &Context<MultirotorModel>,
         state: &MultirotorInput,
-        body: &Body,
         trajectory: &Trajectory,
     ) -> Setpoint {
-        let (supervisor, ground, reference) = (&self.supervisor, &self.ground, state.reference.as_ref());
-        self.course.update(now, &Demands { supervisor, ground, reference, trajectory, body })
+        let (supervisor, body, reference) = (&context.supervisor, &context.filter.state, state.reference.as_ref());
+        self.reference.update(context.now, &Demands { supervisor, ground: &self.ground, reference, trajectory, body })
     }
 }

@@ -1,17 +1,17 @@
-//! The measured residual: the derivative of the rates minus the modelled one, with the same filter on both.
+//! The measured residual, which is the finite difference of the measured rates less their modelled derivative.
 
 use nalgebra::DVector;
 
-use super::Step;
+use super::{LayerSetup, Step};
 use crate::math::low_pass::smoothing_factor;
 
-/// The residual over each interval, unfiltered.
-pub(super) struct Raw {
+/// The mean residual over each interval, without filtering.
+pub(crate) struct MeasuredResidual {
     pub value: DVector<f64>,
     last: DVector<f64>,
 }
 
-impl Raw {
+impl MeasuredResidual {
     pub fn new(outputs: usize) -> Self {
         Self { value: DVector::zeros(outputs), last: DVector::zeros(outputs) }
     }
@@ -28,21 +28,25 @@ impl Raw {
     }
 }
 
-/// The residual and the features through one low-pass filter, so that `label = W'phi` holds without lag.
-pub(super) struct Regression {
+/// The residual and the features, each through the same low-pass filter, so that `label = W'phi` holds without lag.
+pub(crate) struct FilteredRegression {
     pub label: DVector<f64>,
     pub phi: DVector<f64>,
-    raw: Raw,
+    raw: MeasuredResidual,
     cutoff: f64,
 }
 
-impl Regression {
-    pub fn new(setup: &mut super::Setup) -> Self {
+impl FilteredRegression {
+    pub fn new(setup: &mut LayerSetup) -> Self {
         Self {
             label: DVector::zeros(setup.outputs()),
             phi: DVector::zeros(setup.layout.terms()),
-            raw: Raw::new(setup.outputs()),
-            cutoff: setup.gain("cutoff", 30.0, "filter on the measured residual and the features, rad/s"),
+            raw: MeasuredResidual::new(setup.outputs()),
+            cutoff: setup.gain(
+                "cutoff",
+                30.0,
+                "bandwidth of the filter on the measured residual and the features, rad/s",
+            ),
         }
     }
 
