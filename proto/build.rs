@@ -1,3 +1,5 @@
+//! Generates the Rust code of the schemas, and the descriptors that gRPC reflection and logs embed.
+
 use std::path::PathBuf;
 
 use prost::Message;
@@ -12,8 +14,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         schemas.file.iter_mut().for_each(|file| file.source_code_info = None);
         std::fs::write(out.join(file), schemas.encode_to_vec())?;
     }
-    let shown = ["Fleet", "Vehicle", "Release"].map(|name| format!(".dmrac.v1.{name}"));
-    let builder = shown.iter().fold(tonic_prost_build::configure().bytes("."), |builder, name| {
+    let printed_as_json = ["Fleet", "Vehicle", "Release"].map(|name| format!(".dmrac.v1.{name}"));
+    let builder = printed_as_json.iter().fold(tonic_prost_build::configure().bytes("."), |builder, name| {
         builder.type_attribute(name, "#[derive(serde::Serialize)]")
     });
     Ok(builder.compile_fds(compile(&["learning", "operations", "log"])?)?)

@@ -157,7 +157,7 @@ impl Vehicle {
         let name = document.take("name")?.unwrap_or(format!("vehicle-{}", index + 1));
         document.blame(check_name("name", &name))?;
         let link: Option<String> = document.take("link")?;
-        let address = link.as_deref().map(dmrac_proto::address::VehicleLink::parse).transpose();
+        let address = link.as_deref().map(dmrac_proto::address::SimulatedLink::parse).transpose();
         document.blame(address.map_err(|error| error.context("link")))?;
         let joins_at = document.take("joins_at")?.unwrap_or(0.0);
         document.blame(check::not_negative("joins_at", joins_at))?;

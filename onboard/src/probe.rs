@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dmrac_control::Input;
 use dmrac_control::estimation::pose::{Pose, Rejected};
-use dmrac_proto::address::{Feed, Transport, VehicleLink};
+use dmrac_proto::address::{Feed, SimulatedLink, Transport};
 use dmrac_proto::plant;
 use nalgebra::{UnitQuaternion, Vector3};
 
@@ -158,9 +158,9 @@ fn listen_to_autopilot(transport: &Transport, plan: Plan, feed: Option<Follower>
     }))
 }
 
-fn listen_to_link(link: VehicleLink) -> Result<Listener> {
+fn listen_to_link(link: SimulatedLink) -> Result<Listener> {
     Ok(match link {
-        VehicleLink::Plant(address) => {
+        SimulatedLink::Plant(address) => {
             let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on udp://{address}"))?;
             socket.set_read_timeout(Some(Duration::from_millis(20)))?;
             let mut datagram = vec![0; plant::MAX_DATAGRAM];
@@ -180,7 +180,7 @@ fn listen_to_link(link: VehicleLink) -> Result<Listener> {
                 }
             })
         }
-        VehicleLink::Mavlink(transport) => listen_to_autopilot(&transport, Plan::default(), None)?,
+        SimulatedLink::Mavlink(transport) => listen_to_autopilot(&transport, Plan::default(), None)?,
     })
 }
 
@@ -195,9 +195,9 @@ pub enum Target<'a> {
 pub fn run(target: Target, mut go_on: impl FnMut(&Findings) -> bool) -> Result<Findings> {
     let mut listen = match target {
         Target::Url(url) if Feed::is_url(url) => listen_to_feed(Feed::parse(url)?)?,
-        Target::Url(url) => listen_to_link(VehicleLink::parse(url)?)?,
-        Target::Vehicle(configuration) => match VehicleLink::parse(&configuration.onboard.link)? {
-            VehicleLink::Mavlink(transport) => {
+        Target::Url(url) => listen_to_link(SimulatedLink::parse(url)?)?,
+        Target::Vehicle(configuration) => match SimulatedLink::parse(&configuration.onboard.link)? {
+            SimulatedLink::Mavlink(transport) => {
                 listen_to_autopilot(&transport, Plan::of(configuration), Follower::of(&configuration.onboard)?)?
             }
             plant => listen_to_link(plant)?,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::{Config, check};
-use dmrac_proto::address::{DEFAULT_LINK, Feed, VehicleLink};
+use dmrac_proto::address::{DEFAULT_LINK, Feed, SimulatedLink};
 use dmrac_proto::client::{Credentials, endpoint};
 use dmrac_proto::convert::check_name;
 use serde::Deserialize;
@@ -91,7 +91,7 @@ impl Settings {
             );
             ensure!(control.multirotor.is_some(), "onboard.pose: only a multirotor has a pose");
         }
-        if let VehicleLink::Mavlink(transport) = VehicleLink::parse(&self.link).context("onboard.link")? {
+        if let SimulatedLink::Mavlink(transport) = SimulatedLink::parse(&self.link).context("onboard.link")? {
             let mavlink = self.mavlink.unwrap_or_default();
             ensure!(
                 self.pose.is_some() || !mavlink.forward_pose,
@@ -104,7 +104,7 @@ impl Settings {
 
     /// Whether an autopilot stands behind the link, which takes over when the commands stop.
     pub fn has_autopilot(&self) -> bool {
-        matches!(VehicleLink::parse(&self.link), Ok(VehicleLink::Mavlink(_)))
+        matches!(SimulatedLink::parse(&self.link), Ok(SimulatedLink::Mavlink(_)))
     }
 
     /// Unless the user says, the plant protocol without a pose feed is a simulator. An autopilot counts as real until it

@@ -11,18 +11,20 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use crate::KEEPALIVE;
 
+/// Ample for a local network, and short enough that a wrong address is reported promptly.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The service's certificate is for every name under this one. Trust rests on the lab's own authority, so the names
-/// need no DNS, and are free to say which fleet is wanted.
+/// The service's certificate is valid for every name under this domain. Clients trust only the service's own
+/// certificate authority, so these names need no DNS. That leaves the name free to tell a proxy which fleet is wanted.
 pub const DOMAIN: &str = "fleet.dmrac.internal";
+/// Far more than a credentials file needs. It stops a wrong path from being read whole.
 const MAX_BYTES: u64 = 1 << 16;
 
-/// The file that `dmrac fleet enrol` writes. The last three are in PEM.
+/// The file that `dmrac fleet enrol` writes. The certificates and the key are in PEM format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Credentials {
     pub name: String,
-    /// A vehicle's. An operator has none.
+    /// The fleet that a vehicle belongs to. An operator has none.
     pub fleet: Option<String>,
     pub certificate: String,
     pub key: String,
@@ -36,7 +38,7 @@ impl std::fmt::Debug for Credentials {
 }
 
 impl Credentials {
-    /// Errors name the file, and never quote it.
+    /// Errors name the file, but never quote it, since it holds a private key.
     pub fn read(path: &Path) -> Result<Self> {
         let parse = |text: String| toml::from_str(&text).ok().context("it is not a file from `dmrac fleet enrol`");
         files::read_text(path, MAX_BYTES).and_then(parse).with_context(|| path.display().to_string())
@@ -54,11 +56,11 @@ pub fn server_name(fleet: &str) -> String {
     format!("{}.{DOMAIN}", Some(label.trim_matches('-')).filter(|label| !label.is_empty()).unwrap_or("any"))
 }
 
-/// `fleet` may be empty.
+/// Configures a connection to the service, with mutual TLS for an https:// URL. `fleet` may be empty.
 pub fn endpoint(url: &str, credentials: Option<&Credentials>, fleet: &str) -> Result<Endpoint> {
     let endpoint = Endpoint::from_shared(url.to_string()).ok().filter(|endpoint| endpoint.uri().port().is_some());
-    let unlike = || format!("{url:?} is not a URL like http://127.0.0.1:14500 or https://ground:14500");
-    let endpoint = endpoint.with_context(unlike)?;
+    let malformed = || format!("{url:?} is not a URL like http://127.0.0.1:14500 or https://ground:14500");
+    let endpoint = endpoint.with_context(malformed)?;
     let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
     let loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     let endpoint = match (endpoint.uri().scheme_str(), credentials) {
@@ -80,12 +82,12 @@ pub fn endpoint(url: &str, credentials: Option<&Credentials>, fleet: &str) -> Re
         }
         (Some("http"), Some(_)) => bail!("{url}: with credentials, write https://"),
         (Some("https"), None) => bail!("{url} needs credentials; `dmrac fleet enrol` writes them"),
-        _ => bail!(unlike()),
+        _ => bail!(malformed()),
     };
     Ok(endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE))
 }
 
-/// Why a call to `endpoint` failed, in one line.
+/// Explains in one line why a call to `endpoint` failed.
 pub fn explain(error: &anyhow::Error, endpoint: &Endpoint) -> String {
     let status = error.downcast_ref::<tonic::Status>();
     let cause = error.root_cause().to_string();

@@ -1,4 +1,4 @@
-//! Between the gRPC messages and the controller's types.
+//! Converts between the gRPC messages and the controller's types.
 
 use anyhow::{Context, Result, bail, ensure};
 use dmrac_control::adaptation::label::Sample;
@@ -8,14 +8,14 @@ use dmrac_control::{Spec, check};
 
 use crate::{MAX_BATCH, MAX_VERDICTS, v1};
 
-/// A label beyond this many scales is no residual that a vehicle could fly with.
+/// A label is discarded if it exceeds this many times its channel's scale. No vehicle could fly with such a residual.
 const MAX_LABEL: f64 = 1e3;
 
-/// Refuses a name of a vehicle or a fleet that could not also name a file.
+/// Checks that the name of a vehicle or a fleet is safe to use as a file name.
 pub fn check_name(key: &str, name: &str) -> Result<()> {
-    let plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+    let safe = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
     ensure!(
-        plain && (1..=64).contains(&name.len()) && !name.starts_with('.'),
+        safe && (1..=64).contains(&name.len()) && !name.starts_with('.'),
         "{key}: {name:.80?} must be 1 to 64 letters, digits, '-', '_' or '.', and not begin with '.'"
     );
     Ok(())
@@ -96,7 +96,8 @@ impl FromIterator<Sample> for v1::Batch {
 }
 
 impl v1::Batch {
-    /// The samples that can be learned from. A wrong shape is an error; a wild value only loses its own sample.
+    /// The samples that are fit to learn from. A wrong length is an error. An implausible value only discards its
+    /// sample.
     pub fn checked_samples(&self, spec: &Spec) -> Result<Vec<Sample>> {
         ensure!(
             self.samples.len() <= MAX_BATCH,
@@ -108,8 +109,9 @@ impl v1::Batch {
         let mut samples = Vec::with_capacity(self.samples.len());
         for v1::Sample { t, inputs, label } in &self.samples {
             ensure!((inputs.len(), label.len()) == shape, "a sample needs {} inputs and {} labels", shape.0, shape.1);
-            let tame = label.iter().zip(spec.output_scales()).all(|(label, scale)| label.abs() <= MAX_LABEL * scale);
-            if tame && inputs.iter().chain([t]).all(|value| value.abs() <= check::HUGE) {
+            let plausible =
+                label.iter().zip(spec.output_scales()).all(|(label, scale)| label.abs() <= MAX_LABEL * scale);
+            if plausible && inputs.iter().chain([t]).all(|value| value.abs() <= check::HUGE) {
                 samples.push(Sample {
                     t: *t,
                     inputs: inputs.iter().copied().collect(),

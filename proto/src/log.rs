@@ -1,4 +1,4 @@
-//! Between a log's messages and the controller's types. Every number keeps its bits.
+//! Converts between a log's messages and the controller's types. Every number is preserved bit for bit.
 
 use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
@@ -30,7 +30,8 @@ impl From<v1::Order> for Option<Order> {
     }
 }
 
-// The numbers of a state are optional fields, since proto3 leaves a plain zero out and would lose its sign.
+// The numbers of a state are optional fields, because proto3 omits a plain field that is zero, which would turn -0 into
+// +0.
 fn pack(vector: Vector3<f64>) -> v1::Vector {
     v1::Vector { x: Some(vector.x), y: Some(vector.y), z: Some(vector.z) }
 }
@@ -106,7 +107,8 @@ impl v1::Tick {
         }))
     }
 
-    /// What a law with these inputs and outputs saw, but for the tracking error.
+    /// The observation of a law with the inputs and outputs of `spec`. Its tracking error is not in the log, and is
+    /// left empty.
     pub fn checked_observation(&self, spec: &Spec) -> Result<Observation> {
         let v1::Interval { t, dt, inputs, measured, modelled } = self.interval.as_ref().context("a tick is empty")?;
         let sizes = [measured, modelled, &self.estimate].map(Vec::len);

@@ -1,4 +1,4 @@
-//! A model as a safetensors file. `docs/formats.md` lists the tensors.
+//! Stores a model as a safetensors file. `docs/formats.md` lists the tensors.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -16,11 +16,11 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
-/// A little under gRPC's limit on a message.
+/// A little under gRPC's default limit of 4 MiB, so that a model fits in one message.
 pub const MAX_BYTES: usize = 4_000_000;
-/// The one key of the file's metadata. With several, their order would differ from run to run.
+/// The only key in the file's metadata. Several keys would be written in random order, so equal models would differ.
 const KEY: &str = "dmrac";
-/// Processors round differently, by far less than this.
+/// The allowed error in the known-answer check. Processors round differently, but by far less than this.
 const TOLERANCE: f64 = 1e-3;
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ struct Header {
     familiar: f32,
     calibration: Option<Calibration>,
     crc32: u32,
-    /// It has a checksum of its own, so that readers that do not know it still find `crc32` right.
+    /// The origin has a checksum of its own, so that `crc32` is still right for a reader that does not know this field.
     origin: Option<Origin>,
     origin_crc32: Option<u32>,
 }
@@ -75,7 +75,7 @@ impl Tensors {
         Ok((shape, bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect()))
     }
 
-    /// Of the header's content and then the tensors, in the order of their names.
+    /// The checksum of the header's content, followed by the tensors in the order of their names.
     fn crc32(&self, header: &Header) -> Result<u32> {
         let mut crc = crc32fast::Hasher::new();
         crc.update(&serde_json::to_vec(&(header.version, &header.spec, header.familiar, header.calibration))?);
@@ -90,7 +90,7 @@ fn features_at(model: &Model, inputs: &[f64]) -> Vec<f64> {
     features
 }
 
-/// A point that differs in every input, near the middle of the training samples.
+/// The input of the known-answer check. It is near the centre of the training samples, and differs in every entry.
 fn known_input(model: &Model) -> Vec<f64> {
     let mut inputs = vec![0.0; model.spec.inputs.len()];
     for (index, (at, _)) in model.spec.deep_inputs().enumerate() {
@@ -167,8 +167,8 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
     let stored = SafeTensors::deserialize(bytes)?.tensors().into_iter();
     let tensors =
         Tensors(stored.map(|(name, view)| (name, (view.dtype(), view.shape().into(), view.data().into()))).collect());
-    let sound = tensors.crc32(&header)? == header.crc32 && crc32_of(&header.origin)? == header.origin_crc32;
-    ensure!(sound, "it is corrupt: its checksum does not match");
+    let intact = tensors.crc32(&header)? == header.crc32 && crc32_of(&header.origin)? == header.origin_crc32;
+    ensure!(intact, "it is corrupt: its checksum does not match");
 
     let ([_, features], averages) = tensors.f32s("average")?;
     let mut networks: Vec<Extractor> =

@@ -1,4 +1,4 @@
-//! The supervisor's states, on the wire and in logs.
+//! Converts the supervisor's status to and from its form in gRPC messages and logs.
 
 use dmrac_control::status::{Alerts, Cause, FallbackLevel, Phase, Status};
 
@@ -51,7 +51,7 @@ impl From<v1::Status> for Status {
     }
 }
 
-/// A phase, rung or cause as users read it: `take_off`.
+/// The name by which users see a phase, a fallback level or a cause, such as `take_off`.
 pub fn word(value: impl serde::Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
 }

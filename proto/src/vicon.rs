@@ -7,7 +7,7 @@ pub const DEFAULT_PORT: u16 = 51001;
 const NAME_BYTES: usize = 24;
 const OBJECT_BYTES: usize = NAME_BYTES + 48;
 const SMALLEST_DATAGRAM: usize = 256;
-/// No arena is larger than this, in millimetres.
+/// No arena is this large, in millimetres, so a larger number is corrupt.
 const MAX_DISTANCE: f64 = 1e7;
 
 pub struct Object<'a> {
@@ -16,7 +16,7 @@ pub struct Object<'a> {
     pub pose: Option<Pose>,
 }
 
-/// The frame number, and the objects as far as the datagram is whole.
+/// Returns the frame number and the objects. If the datagram is truncated, only the complete objects are returned.
 pub fn decode(datagram: &[u8]) -> Option<(u32, impl Iterator<Item = Object<'_>>)> {
     let (&[a, b, c, d, count], mut rest) = datagram.split_first_chunk()?;
     let items = (0..count).map_while(move |_| {
@@ -41,7 +41,7 @@ fn object(data: &[u8]) -> Option<Object<'_>> {
     Some(Object { name: name.split(|byte| *byte == 0).next()?, pose })
 }
 
-/// A datagram with one object. A longer name is cut, as Tracker cuts it.
+/// Encodes a datagram with one object. A name of over 24 bytes is truncated, as Tracker truncates it.
 pub fn encode(frame: u32, name: &str, pose: &Pose) -> Vec<u8> {
     let mut datagram = [&frame.to_le_bytes()[..], &[1, 0], &(OBJECT_BYTES as u16).to_le_bytes()].concat();
     datagram.extend(name.bytes().chain(std::iter::repeat(0)).take(NAME_BYTES));
@@ -53,7 +53,7 @@ pub fn encode(frame: u32, name: &str, pose: &Pose) -> Vec<u8> {
     datagram
 }
 
-/// Whether the stream's name, which holds at most 24 bytes, is this one.
+/// Whether the object has this name, allowing for truncation to 24 bytes.
 pub fn is_named(object: &Object, name: &str) -> bool {
     object.name == &name.as_bytes()[..name.len().min(NAME_BYTES)]
 }

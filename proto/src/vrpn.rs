@@ -1,4 +1,4 @@
-//! VRPN over TCP, as far as a tracker's poses need it. `docs/real-vehicle.md` gives the layout.
+//! The part of VRPN over TCP that carries a tracker's poses. `docs/real-vehicle.md` gives the layout.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,14 @@ use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 pub const DEFAULT_PORT: u16 = 3883;
 /// What each side sends first.
 pub const COOKIE: &[u8; 24] = b"vrpn: ver. 07.38  0\0\0\0\0\0";
-/// The part of it that must match: up to the major version.
+/// How many bytes of the cookie must match. They end with the major version.
 const COOKIE_MATCH: usize = 14;
 const HEADER: usize = 24;
+/// These two limits bound the memory that a faulty server can make the decoder use.
 const MAX_MESSAGE: usize = 1 << 16;
 const MAX_NAMES: usize = 4096;
-const NAMES_SENDER: i32 = -1;
-const NAMES_TYPE: i32 = -2;
+const SENDER_DESCRIPTION: i32 = -1;
+const TYPE_DESCRIPTION: i32 = -2;
 const POSE_TYPE: &str = "vrpn_Tracker Pos_Quat";
 
 pub struct Report<'a> {
@@ -26,7 +27,7 @@ pub struct Report<'a> {
     pub pose: Option<Pose>,
 }
 
-/// Reads one connection, in whatever pieces its bytes come.
+/// Decodes the bytes of one connection, however they are split into pieces.
 #[derive(Default)]
 pub struct Decoder {
     pending: Vec<u8>,
@@ -36,7 +37,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Calls `report` for each pose of a sender's first sensor. After an error the connection is of no more use.
+    /// Calls `report` for each pose of a sender's first sensor. After an error, the connection must be reopened.
     pub fn feed(&mut self, bytes: &[u8], mut report: impl FnMut(Report)) -> Result<()> {
         self.pending.extend_from_slice(bytes);
         let mut used = 0;
@@ -58,11 +59,11 @@ impl Decoder {
             let payload = &message[HEADER..length];
             let name = || payload.get(4..).and_then(|name| name.split(|byte| *byte == 0).next()).unwrap_or_default();
             match kind {
-                NAMES_SENDER => {
+                SENDER_DESCRIPTION => {
                     ensure!(self.senders.len() < MAX_NAMES, "the server names more than {MAX_NAMES} senders");
                     self.senders.insert(sender, String::from_utf8_lossy(name()).into());
                 }
-                NAMES_TYPE if name() == POSE_TYPE.as_bytes() => self.pose_type = Some(sender),
+                TYPE_DESCRIPTION if name() == POSE_TYPE.as_bytes() => self.pose_type = Some(sender),
                 _ if Some(kind) == self.pose_type && payload.len() == 64 && payload[..4] == [0; 4] => {
                     let t = f64::from(seconds as u32) + f64::from(microseconds) * 1e-6;
                     self.senders
@@ -82,8 +83,8 @@ impl Decoder {
 fn pose(bytes: &[u8]) -> Option<Pose> {
     let [x, y, z, i, j, k, w] = std::array::from_fn(|index| f64::from_be_bytes(bytes.as_chunks().0[index]));
     let (position, quaternion) = (Vector3::new(x, y, z), Quaternion::new(w, i, j, k));
-    let sound = position.norm() < 1e7 && (0.9..1.1).contains(&quaternion.norm());
-    sound.then(|| Pose { position, q_world_body: UnitQuaternion::new_normalize(quaternion) })
+    let valid = position.norm() < 1e7 && (0.9..1.1).contains(&quaternion.norm());
+    valid.then(|| Pose { position, q_world_body: UnitQuaternion::new_normalize(quaternion) })
 }
 
 fn message(t: f64, sender: i32, kind: i32, payload: &[u8]) -> Vec<u8> {
@@ -98,11 +99,11 @@ pub fn encode_greeting<'a>(names: impl Iterator<Item = &'a str>) -> Vec<u8> {
     let naming = |id: usize, kind, name: &str| {
         message(0.0, id as i32, kind, &[&(name.len() as u32 + 1).to_be_bytes(), name.as_bytes(), &[0]].concat())
     };
-    let senders = names.enumerate().flat_map(|(id, name)| naming(id, NAMES_SENDER, name));
-    COOKIE.iter().copied().chain(naming(0, NAMES_TYPE, POSE_TYPE)).chain(senders).collect()
+    let senders = names.enumerate().flat_map(|(id, name)| naming(id, SENDER_DESCRIPTION, name));
+    COOKIE.iter().copied().chain(naming(0, TYPE_DESCRIPTION, POSE_TYPE)).chain(senders).collect()
 }
 
-/// `tracker` counts the names of the greeting.
+/// `tracker` is the index of the tracker's name in the greeting.
 pub fn encode_pose(t: f64, tracker: usize, pose: &Pose) -> Vec<u8> {
     let numbers = pose.position.iter().chain(&pose.q_world_body.coords).flat_map(|number| number.to_be_bytes());
     message(t, tracker as i32, 0, &[0; 8].into_iter().chain(numbers).collect::<Vec<_>>())

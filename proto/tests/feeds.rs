@@ -2,7 +2,7 @@
 
 use dmrac_control::estimation::pose::Pose;
 use dmrac_control::signal::Steering;
-use dmrac_proto::address::{Feed, Transport, VehicleLink};
+use dmrac_proto::address::{Feed, SimulatedLink, Transport};
 use dmrac_proto::autopilot::dialect::{MavFrame, MavMessage, ODOMETRY_DATA};
 use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader, MavlinkReader, Throttle};
 use dmrac_proto::{vicon, vrpn};
@@ -93,15 +93,53 @@ fn each_firmwares_estimator_status_and_integer_parameters_are_read() {
 }
 
 #[test]
-fn urls_are_read_or_refused() {
+fn a_feeds_default_port_and_a_serial_ports_baud_rate_are_read() {
     let feed = Feed::parse("vrpn://127.0.0.1/Rigid Body 1?up=y").unwrap();
     assert_eq!((feed.address.port(), feed.object.as_str(), feed.y_up), (3883, "Rigid Body 1", true));
     let serial = Transport::Serial { path: "/dev/ttyACM0".into(), baud: 921_600 };
-    assert_eq!(VehicleLink::parse("mavlink://serial:/dev/ttyACM0:921600").unwrap(), VehicleLink::Mavlink(serial));
+    assert_eq!(SimulatedLink::parse("mavlink://serial:/dev/ttyACM0:921600").unwrap(), SimulatedLink::Mavlink(serial));
     assert!(
         Feed::parse("vicon://127.0.0.1/quad?up=x").is_err()
-            && VehicleLink::parse("mavlink://serial:/dev/ttyACM0").is_err()
+            && SimulatedLink::parse("mavlink://serial:/dev/ttyACM0").is_err()
     );
+}
+
+#[test]
+fn every_documented_form_of_url_is_accepted() {
+    let at = |address: &str| address.parse().unwrap();
+    for (url, link) in [
+        ("udp://127.0.0.1:14600", SimulatedLink::Plant(at("127.0.0.1:14600"))),
+        ("udp://localhost:0/", SimulatedLink::Plant(at("127.0.0.1:0"))),
+        ("udp://[::1]:14600", SimulatedLink::Plant(at("[::1]:14600"))),
+        ("mavlink://0.0.0.0:14540", SimulatedLink::Mavlink(Transport::UdpListen(at("0.0.0.0:14540")))),
+        ("mavlink://udpin:127.0.0.1:80", SimulatedLink::Mavlink(Transport::UdpListen(at("127.0.0.1:80")))),
+        ("mavlink://udpout:[::1]:14550", SimulatedLink::Mavlink(Transport::UdpSend(at("[::1]:14550")))),
+        ("mavlink://tcp:localhost:5760", SimulatedLink::Mavlink(Transport::Tcp(at("127.0.0.1:5760")))),
+    ] {
+        assert_eq!(SimulatedLink::parse(url).unwrap(), link);
+    }
+    let feed = Feed::parse("vicon://[::1]/quad #1?rate=119.88&up=z").unwrap();
+    assert_eq!((feed.address, feed.object.as_str(), feed.rate), (at("[::1]:51001"), "quad #1", Some(119.88)));
+    assert_eq!(Feed::parse("vicon://0.0.0.0:51001").unwrap().object, "");
+}
+
+#[test]
+fn the_error_for_a_bad_url_names_the_cause() {
+    for (url, cause) in [
+        ("udp://127.0.0.1", "the port is missing"),
+        ("udp://127.0.0.1:70000", "invalid port"),
+        ("udp://:14600", "host"),
+        ("udp://127.0.0.1:14600/quad", "nothing may follow the port"),
+        ("mavlink://tcp:me@127.0.0.1:5760", "user name"),
+        ("vicon:///quad", "host"),
+        ("vicon://127.0.0.1/quad?rate=1", "from 10 to 2000"),
+        ("vrpn://127.0.0.1/quad?rate=100", "unknown option"),
+        ("vrpn://127.0.0.1/quad?up=y#z", "may contain #"),
+    ] {
+        let error = if Feed::is_url(url) { Feed::parse(url).err() } else { SimulatedLink::parse(url).err() };
+        let message = format!("{:#}", error.unwrap());
+        assert!(message.contains(cause), "{url}: {message}");
+    }
 }
 
 fn pose() -> impl Strategy<Value = Pose> {

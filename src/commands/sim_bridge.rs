@@ -6,7 +6,7 @@ use dmrac_control::{GRAVITY, check};
 use dmrac_lab::scenario::Vehicle;
 use dmrac_lab::{Scenario, Trace};
 use dmrac_onboard::Configuration;
-use dmrac_proto::address::{self, Transport, VehicleLink, reachable};
+use dmrac_proto::address::{self, SimulatedLink, Transport, reachable};
 use dmrac_proto::autopilot::{Firmware, Throttle};
 use dmrac_sim_bridge::Simulation;
 use dmrac_sim_bridge::autopilot::{Aiding, Autopilot, Mount, Parameters};
@@ -77,33 +77,33 @@ pub enum Line {
     },
 }
 
-fn links(scenario: &Scenario, urls: &[String]) -> Result<Vec<VehicleLink>> {
+fn links(scenario: &Scenario, urls: &[String]) -> Result<Vec<SimulatedLink>> {
     let count = scenario.vehicles.len();
     ensure!(urls.is_empty() || urls.len() == count, "--link: give one for each of the {count} vehicle(s)");
     let link = |(index, vehicle): (usize, &Vehicle)| match urls.get(index).or(vehicle.link.as_ref()) {
-        Some(url) => VehicleLink::parse(url),
-        None => Ok(match VehicleLink::parse(&vehicle.controller.onboard.link)? {
-            VehicleLink::Plant(first) => {
-                VehicleLink::Plant(SocketAddr::new(first.ip(), first.port().saturating_add(index as u16)))
+        Some(url) => SimulatedLink::parse(url),
+        None => Ok(match SimulatedLink::parse(&vehicle.controller.onboard.link)? {
+            SimulatedLink::Plant(first) => {
+                SimulatedLink::Plant(SocketAddr::new(first.ip(), first.port().saturating_add(index as u16)))
             }
             other => other,
         }),
     };
-    let links: Vec<VehicleLink> = scenario.vehicles.iter().enumerate().map(link).collect::<Result<_>>()?;
+    let links: Vec<SimulatedLink> = scenario.vehicles.iter().enumerate().map(link).collect::<Result<_>>()?;
     ensure!(dmrac_lab::compare::distinct(links.iter()).len() == count, "link: each vehicle needs a daemon of its own");
     Ok(links)
 }
 
 fn face(
     vehicle: &Vehicle,
-    link: VehicleLink,
+    link: SimulatedLink,
     arguments: &Arguments,
     simulation: &mut Simulation,
 ) -> Result<Box<dyn Face>> {
     let Configuration { control, onboard, .. } = &vehicle.controller;
     let (address, airframe) = match (link, &control.multirotor) {
-        (VehicleLink::Plant(address), _) => return Ok(Box::new(PlantServer::to(reachable(address))?)),
-        (VehicleLink::Mavlink(Transport::UdpListen(address)), Some(airframe)) => (address, airframe),
+        (SimulatedLink::Plant(address), _) => return Ok(Box::new(PlantServer::to(reachable(address))?)),
+        (SimulatedLink::Mavlink(Transport::UdpListen(address)), Some(airframe)) => (address, airframe),
         _ => bail!("an autopilot needs a link mavlink://HOST:PORT, and a multirotor"),
     };
     let (settings, weight) = (onboard.mavlink.unwrap_or_default(), airframe.mass * GRAVITY);
@@ -137,13 +137,13 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         None => Pace::RealTime,
     };
     let timed = arguments.vicon.or(arguments.vrpn).is_some()
-        || links.iter().any(|link| matches!(link, VehicleLink::Mavlink(_)));
+        || links.iter().any(|link| matches!(link, SimulatedLink::Mavlink(_)));
     ensure!(!timed || matches!(pace, Pace::RealTime), "Vicon, VRPN and MAVLink run only in real time");
     let names = scenario.vehicles.iter().map(|vehicle| vehicle.name.clone()).collect();
     let capture = Capture::new(names, arguments.vicon.map(reachable), arguments.vrpn)?;
     let stop = arguments.shutdown.flag()?;
 
-    let fly = |index: usize, mut simulation: Simulation, link: VehicleLink| -> Result<()> {
+    let fly = |index: usize, mut simulation: Simulation, link: SimulatedLink| -> Result<()> {
         let vehicle = &scenario.vehicles[index];
         tracing::info!(vehicle = vehicle.name, ?link, "flying for {} s", vehicle.setup.seconds);
         let mut face = face(vehicle, link, &arguments, &mut simulation)?;

@@ -7,7 +7,7 @@ mod plant;
 use anyhow::Result;
 use dmrac_control::status::Status;
 use dmrac_control::{Command, Dropped, Input};
-use dmrac_proto::address::VehicleLink;
+use dmrac_proto::address::SimulatedLink;
 use rtrb::Producer;
 
 pub(crate) use self::notice::{Notice, Severity};
@@ -45,11 +45,11 @@ pub(crate) trait Link: Send {
 pub(crate) fn open(configuration: &Configuration, notices: Producer<Notice>) -> Result<Box<dyn Link>> {
     let Configuration { control, onboard, .. } = configuration;
     let feed = Follower::of(onboard)?;
-    Ok(match VehicleLink::parse(&onboard.link)? {
-        VehicleLink::Plant(address) => {
+    Ok(match SimulatedLink::parse(&onboard.link)? {
+        SimulatedLink::Plant(address) => {
             Box::new(plant::Plant::bind(address, control.vehicle()?.state_form(), feed, notices)?)
         }
-        VehicleLink::Mavlink(transport) => {
+        SimulatedLink::Mavlink(transport) => {
             Box::new(mavlink::Mavlink::open(&transport, mavlink::Plan::of(configuration), feed, notices)?)
         }
     })

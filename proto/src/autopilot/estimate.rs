@@ -1,4 +1,4 @@
-//! The state that an autopilot streams, and the poses that its estimator is given.
+//! The state that an autopilot streams, and the motion-capture poses that are sent to its estimator.
 
 use dmrac_control::estimation::pose::{Fix, Pose};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
@@ -6,24 +6,26 @@ use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 use super::dialect::*;
 use super::{Firmware, quaternion_from, quaternion_to, vector_from, vector_to};
 
-/// PX4 goes on sending a position when nothing corrects it. Beyond this variance, in m², it is not one.
+/// PX4 keeps sending a position even when no sensor corrects it. Above this variance, in m², it is treated as unknown.
 const MAX_POSITION_VARIANCE: f32 = 25.0;
 
-/// What an autopilot believes about the vehicle, in our frames.
+/// An autopilot's estimate of the state, in dmrac's frames.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
-    /// The autopilot's times, in seconds, of the position and velocity and of the rest.
+    /// The autopilot's time of the position and the velocity, s. It is `None` if there is no position.
     pub position_t: Option<f64>,
+    /// The autopilot's time of the attitude and the body rate, s.
     pub t: f64,
     pub position: Vector3<f64>,
     pub velocity: Vector3<f64>,
     pub q_world_body: Quaternion<f64>,
     pub body_rate: Vector3<f64>,
+    /// How many times the estimator has been reset, which makes the state jump.
     pub resets: u8,
 }
 
 impl Estimate {
-    /// Returns whether the message completes a new state.
+    /// Updates the estimate from a message, and returns whether that completes a new state.
     pub fn read(&mut self, firmware: Firmware, message: &MavMessage) -> bool {
         match (firmware, message) {
             (Firmware::Px4, MavMessage::ODOMETRY(data)) => {
@@ -56,7 +58,7 @@ impl Estimate {
         }
     }
 
-    /// The messages in which such an autopilot would send it.
+    /// The messages in which this firmware would send the estimate. The simulated autopilots use them.
     pub fn messages(&self, firmware: Firmware) -> Vec<MavMessage> {
         let pose = Pose { position: self.position, q_world_body: UnitQuaternion::new_normalize(self.q_world_body) };
         let ([vx, vy, vz], [rollspeed, pitchspeed, yawspeed]) = (vector_to(self.velocity), vector_to(self.body_rate));
@@ -114,8 +116,8 @@ fn odometry(t: f64, pose: &Pose) -> ODOMETRY_DATA {
 
 /// A motion-capture fix for the autopilot's estimator, stamped `t` seconds.
 ///
-/// ArduCopter drops every world frame but LOCAL_FRD. PX4 takes that frame to have no known heading, which keeps some
-/// builds from arming, so it gets LOCAL_NED.
+/// ArduCopter ignores every world frame but LOCAL_FRD. PX4 assumes that this frame has no known heading, which keeps
+/// some builds from arming, so PX4 gets LOCAL_NED.
 pub fn motion_capture(firmware: Firmware, t: f64, fix: &Fix) -> MavMessage {
     let [vx, vy, vz] = vector_to(fix.pose.q_world_body.inverse_transform_vector(&fix.velocity));
     let [rollspeed, pitchspeed, yawspeed] = vector_to(fix.body_rate);

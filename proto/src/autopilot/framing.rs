@@ -1,9 +1,9 @@
 //! Finds MAVLink frames in a stream of bytes, without allocating.
 //!
-//! A frame's checksum covers a seed byte that depends on the kind of message, so the checksum of an unknown message
-//! cannot be verified in full. A reader that searches such a frame for the next start marker finds one in its payload
-//! now and then, and waits for up to 280 bytes that belong to later frames. This reader skips the frame whole if some
-//! seed explains its checksum.
+//! A frame's checksum includes a seed byte that depends on the type of message, so the checksum of an unknown type
+//! cannot be fully verified. A reader that then searches the frame for the next start marker sometimes finds one in the
+//! payload, and waits for up to 280 bytes that belong to later frames. To avoid that delay, this reader skips the whole
+//! frame if any seed gives its checksum.
 
 use std::io::{self, ErrorKind, Read};
 
@@ -23,14 +23,14 @@ const BUFFER: usize = 2048;
 /// The only flag of a version 2 header that PX4 and ArduCopter set.
 const SIGNED: u8 = 1;
 
-/// ArduPilot's counterpart of ESTIMATOR_STATUS, which is not in the common dialect. It is read as that message, with
-/// only the flags filled in.
+/// ArduPilot's counterpart of ESTIMATOR_STATUS. It is not in the common dialect, so it is decoded as an
+/// ESTIMATOR_STATUS with only the flags filled in.
 pub const EKF_STATUS_REPORT: u32 = 193;
 const EKF_STATUS_SEED: u8 = 71;
 /// Five floats come before its flags.
 const EKF_STATUS_FLAGS_AT: usize = 20;
 
-/// What some bytes begin with.
+/// What is at the start of the unread bytes.
 enum Start<'a> {
     Noise,
     /// A frame may begin here, and the rest has not come yet.
@@ -101,13 +101,13 @@ pub struct MavlinkReader<R> {
     source: R,
     buffer: [u8; BUFFER],
     unread: std::ops::Range<usize>,
-    /// Whether the unread bytes directly follow a frame.
-    in_step: bool,
+    /// Whether the unread bytes directly follow a valid frame.
+    synchronised: bool,
 }
 
 impl<R: Read> MavlinkReader<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: [0; BUFFER], unread: 0..0, in_step: true }
+        Self { source, buffer: [0; BUFFER], unread: 0..0, synchronised: true }
     }
 
     pub fn get_ref(&self) -> &R {
@@ -127,25 +127,25 @@ impl<R: Read> MavlinkReader<R> {
     }
 }
 
-/// The next message of a stream: `Ok(None)` for one that this dialect does not know, or with a value that it does not.
+/// Reads the next message. Returns `Ok(None)` if the common dialect does not define its type, or one of its values.
 pub fn read<R: Read>(reader: &mut MavlinkReader<R>) -> io::Result<Option<(MavHeader, MavMessage)>> {
     loop {
         let bytes = &reader.buffer[reader.unread.clone()];
         let is_known = |at: &usize| matches!(start_of(&bytes[*at..]), Start::Frame(Frame { known: true, .. }));
         let skipped = match start_of(bytes) {
-            // Amid noise, one marker in 256 passes for an unknown frame, and real frames may lie within its length.
-            Start::Frame(frame) if frame.known || reader.in_step => {
+            // In noise, one marker in 256 looks like an unknown frame, and skipping its length could lose real frames.
+            Start::Frame(frame) if frame.known || reader.synchronised => {
                 let message = frame.message().map(|message| (frame.header, message));
-                (reader.unread.start, reader.in_step) = (reader.unread.start + frame.len, true);
+                (reader.unread.start, reader.synchronised) = (reader.unread.start + frame.len, true);
                 return Ok(message);
             }
             Start::Frame(_) | Start::Noise => Some(1),
-            Start::Incomplete if reader.in_step => None,
-            // A marker amid noise must not hold up a whole frame that has come after it.
+            Start::Incomplete if reader.synchronised => None,
+            // A false marker in noise must not delay a complete frame that has arrived after it.
             Start::Incomplete => (1..bytes.len()).find(is_known),
         };
         match skipped {
-            Some(count) => (reader.unread.start, reader.in_step) = (reader.unread.start + count, false),
+            Some(count) => (reader.unread.start, reader.synchronised) = (reader.unread.start + count, false),
             None => reader.fill()?,
         }
     }

@@ -1,7 +1,10 @@
-//! MAVLink 2, as PX4 and ArduCopter speak it. Frames and units change here, and nowhere else.
+//! MAVLink 2, as PX4 and ArduCopter use it. Every conversion of frames and units is in this module.
 //!
-//! Their world is north-east-down and their body forward-right-down. Half a turn about x takes both to ours: the
-//! world's x is north, y west and z up.
+//! The autopilots' world frame is north-east-down, and their body frame is forward-right-down. A rotation of 180° about
+//! x turns both into dmrac's frames, so dmrac's world has x north, y west and z up.
+//!
+//! The *external mode* is the one in which an autopilot follows dmrac's setpoints: Offboard on PX4, GUIDED on
+//! ArduCopter.
 
 mod estimate;
 mod framing;
@@ -48,7 +51,7 @@ impl Firmware {
         }
     }
 
-    /// Whether this is a mode that follows our setpoints.
+    /// Whether this is an external mode.
     pub fn follows(self, custom_mode: u32) -> bool {
         match self {
             Self::Px4 => (custom_mode >> 16) & 0xff == PX4_OFFBOARD,
@@ -61,9 +64,9 @@ impl Firmware {
         self.follows(custom_mode) && (self, custom_mode) != (Self::ArduCopter, ARDUCOPTER_GUIDED_NOGPS)
     }
 
-    /// The number of the mode that follows our setpoints, or else of the one in which the pilot holds a position.
-    pub fn custom_mode(self, ours: bool) -> u32 {
-        match (self, ours) {
+    /// The number of the external mode, or else of the mode in which the pilot holds a position.
+    pub fn custom_mode(self, external: bool) -> u32 {
+        match (self, external) {
             (Self::Px4, true) => PX4_OFFBOARD << 16,
             (Self::Px4, false) => PX4_POSITION << 16,
             (Self::ArduCopter, true) => ARDUCOPTER_GUIDED,
@@ -71,12 +74,12 @@ impl Firmware {
         }
     }
 
-    /// The heartbeat of such an autopilot, armed in our mode or disarmed in the pilot's.
+    /// This firmware's heartbeat: armed in the external mode if it `obeys`, and otherwise disarmed in the pilot's mode.
     pub fn heartbeat(self, obeys: bool) -> MavMessage {
         MavMessage::HEARTBEAT(self.heartbeat_of(obeys, obeys))
     }
 
-    pub fn heartbeat_of(self, armed: bool, in_our_mode: bool) -> HEARTBEAT_DATA {
+    pub fn heartbeat_of(self, armed: bool, in_external_mode: bool) -> HEARTBEAT_DATA {
         let mut base_mode = MavModeFlag::MAV_MODE_FLAG_CUSTOM_MODE_ENABLED;
         base_mode.set(MavModeFlag::MAV_MODE_FLAG_SAFETY_ARMED, armed);
         HEARTBEAT_DATA {
@@ -85,14 +88,14 @@ impl Firmware {
                 Self::ArduCopter => MavAutopilot::MAV_AUTOPILOT_ARDUPILOTMEGA,
             },
             base_mode,
-            custom_mode: self.custom_mode(in_our_mode),
+            custom_mode: self.custom_mode(in_external_mode),
             mavtype: MavType::MAV_TYPE_QUADROTOR,
             system_status: if armed { MavState::MAV_STATE_ACTIVE } else { MavState::MAV_STATE_STANDBY },
             ..HEARTBEAT_DATA::DEFAULT
         }
     }
 
-    /// The messages that carry its state. The last is the one that a tick follows.
+    /// The ids of the messages that carry the state. The last of them completes a state, and so triggers a tick.
     pub fn state_messages(self) -> &'static [u32] {
         match self {
             Self::Px4 => &[ODOMETRY_DATA::ID],
@@ -100,8 +103,8 @@ impl Firmware {
         }
     }
 
-    /// The messages that carry its mode, its landed state and the validity of its estimate. PX4 keeps its heartbeat at
-    /// 1 Hz whatever it is asked, and sends CURRENT_MODE at 2 Hz and on each change.
+    /// The ids of the messages that carry the mode, the landed state and the validity of the estimate. PX4 keeps its
+    /// heartbeat at 1 Hz whatever is requested, but sends CURRENT_MODE at 2 Hz and on each change.
     pub fn status_messages(self) -> [u32; 3] {
         match self {
             Self::Px4 => [CURRENT_MODE_DATA::ID, EXTENDED_SYS_STATE_DATA::ID, ESTIMATOR_STATUS_DATA::ID],
@@ -110,10 +113,12 @@ impl Firmware {
     }
 }
 
+/// Converts a vector from the autopilot's frame to dmrac's.
 pub fn vector_from(values: [f32; 3]) -> Vector3<f64> {
     Vector3::new(values[0], -values[1], -values[2]).cast()
 }
 
+/// Converts a vector from dmrac's frame to the autopilot's.
 pub fn vector_to(vector: Vector3<f64>) -> [f32; 3] {
     [vector.x as f32, -vector.y as f32, -vector.z as f32]
 }

@@ -8,10 +8,10 @@ use super::{quaternion_from, quaternion_to, vector_from, vector_to};
 
 const IGNORE_RATES: u8 = 7;
 const IGNORE_ATTITUDE: u8 = 128;
-/// Of a position target, ignore the position, the acceleration and the yaw. The velocity and the yaw rate remain.
+/// The mask of a position target that ignores the position, the acceleration and the yaw.
 const VELOCITY_AND_YAW_RATE: u16 = 0b0101_1100_0111;
 
-/// SET_ATTITUDE_TARGET. A torque has no such message.
+/// A SET_ATTITUDE_TARGET message. Returns `None` for a torque, which MAVLink cannot carry.
 pub fn setpoint(t: f64, target: (u8, u8), throttle: f64, steering: Steering) -> Option<MavMessage> {
     let (mask, attitude, rates) = match steering {
         Steering::BodyRate(rates) => (IGNORE_ATTITUDE, UnitQuaternion::identity(), rates),
@@ -21,8 +21,8 @@ pub fn setpoint(t: f64, target: (u8, u8), throttle: f64, steering: Steering) -> 
     Some(attitude_target(t, target, throttle, mask, attitude, rates))
 }
 
-/// SET_ATTITUDE_TARGET with an attitude and a body rate. PX4 follows the one that it was following, until it next looks
-/// at the kind of the setpoints, and then the attitude.
+/// A SET_ATTITUDE_TARGET message with both an attitude and a body rate. PX4 follows whichever kind it was following,
+/// until it next checks the kind of setpoint. From then on it follows the attitude.
 pub fn attitude_or_rate(
     t: f64,
     target: (u8, u8),
@@ -56,7 +56,7 @@ fn attitude_target(
     })
 }
 
-/// The attitude and the body rate of a setpoint, as far as it has them.
+/// The attitude and the body rate of a setpoint. Each is `None` if the setpoint's mask ignores it.
 pub fn read_setpoint(data: &SET_ATTITUDE_TARGET_DATA) -> [Option<Steering>; 2] {
     let has = |part: u8| data.type_mask.bits() & part == 0;
     [
@@ -66,7 +66,7 @@ pub fn read_setpoint(data: &SET_ATTITUDE_TARGET_DATA) -> [Option<Steering>; 2] {
     ]
 }
 
-/// SET_POSITION_TARGET_LOCAL_NED with no velocity and no yaw rate, on which the autopilot brakes and stays in place.
+/// A SET_POSITION_TARGET_LOCAL_NED message with zero velocity and yaw rate, which makes the autopilot brake and hold.
 pub fn zero_velocity(t: f64, (target_system, target_component): (u8, u8)) -> MavMessage {
     MavMessage::SET_POSITION_TARGET_LOCAL_NED(SET_POSITION_TARGET_LOCAL_NED_DATA {
         time_boot_ms: (t * 1e3) as u32,

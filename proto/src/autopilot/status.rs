@@ -13,10 +13,11 @@ const HORIZONTAL_POSITION: u16 = 8 | 16;
 const HEIGHT: u16 = 32 | 64;
 const CONSTANT_POSITION: u16 = 128;
 const AIDED: u16 = 256;
-/// An integer below this, read as the bits of a float, is under 1e-19. No parameter has such a value.
+/// The bytes of an integer below this, if read as a float, give a value under 1e-19. No real parameter is that small,
+/// so such bytes must be an integer.
 const LARGEST_BYTEWISE: u32 = 1 << 29;
 
-/// Which parts of its estimate the autopilot vouches for.
+/// Which parts of its estimate the autopilot reports to be valid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Validity {
     pub attitude: bool,
@@ -30,8 +31,8 @@ impl Validity {
     pub fn of(status: &ESTIMATOR_STATUS_DATA) -> Self {
         let has = |bits: u16| status.flags.bits() & bits != 0;
         let vertical = has(VERTICAL_VELOCITY) && has(HEIGHT);
-        // An estimator without a position sensor fuses a constant position. PX4 also raises that flag whenever it is at
-        // rest, and then the flag for aiding tells the two apart.
+        // An estimator without a position sensor fuses a constant position. PX4 sets that flag whenever it is at rest
+        // too, and the flag for aiding then shows that it does have a sensor.
         let measured = !has(CONSTANT_POSITION) || has(AIDED);
         let position = vertical && has(HORIZONTAL_VELOCITY) && has(HORIZONTAL_POSITION) && measured;
         Self { attitude: has(ATTITUDE), vertical, position }
@@ -70,7 +71,7 @@ pub fn parameter_value(message: &PARAM_VALUE_DATA) -> Option<f64> {
     message.param_value.is_finite().then_some(message.param_value.into())
 }
 
-/// The message in which such an autopilot gives a parameter.
+/// The message in which this firmware sends a parameter.
 pub fn parameter_message(firmware: Firmware, name: &str, value: f64, integer: bool) -> MavMessage {
     let bytewise = integer && firmware == Firmware::Px4;
     MavMessage::PARAM_VALUE(PARAM_VALUE_DATA {

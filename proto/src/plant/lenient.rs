@@ -1,5 +1,5 @@
-//! The optional fields of a state. A bad value in one becomes NaN, which the controller ignores and reports, so that the
-//! state itself is still answered.
+//! Parses the optional fields of a state leniently. A bad value in one becomes NaN, which the controller ignores and
+//! reports, so the state still gets a command.
 
 use std::marker::PhantomData;
 
@@ -11,8 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Target;
 
-/// Overwrites each `NaN`, `Infinity` or `inf` outside a string with `{}`. JSON has no such words, but Python and C write
-/// them, and the parser would refuse the whole datagram for one. It still refuses one in a field that is not optional.
+/// Overwrites each `NaN`, `Infinity` or `inf` outside a string with `{}`. JSON has no such words, but Python and C
+/// write them, and one of them would make the parser refuse the whole datagram. In a required field, `{}` is still an
+/// error.
 pub fn blank_non_finite(datagram: &mut [u8]) {
     let (mut at, mut in_string) = (0, false);
     while let Some(byte) = datagram.get(at) {
@@ -36,7 +37,7 @@ pub fn blank_non_finite(datagram: &mut [u8]) {
 
 /// A field that can be made from any JSON value.
 pub(super) trait Field: Sized {
-    /// From a list or a bare number. Any other value arrives as one NaN.
+    /// Makes the field from a list or a single number. Any other JSON value is passed as a list of one NaN.
     fn from_numbers(numbers: Outputs) -> Self;
 
     fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {

@@ -14,7 +14,7 @@ use self::lenient::Lenient;
 pub use self::lenient::blank_non_finite;
 use self::strict::{Keyed, Numbers};
 
-/// The largest datagram that UDP carries.
+/// A buffer of this size holds any UDP datagram.
 pub const MAX_DATAGRAM: usize = 65_536;
 
 #[derive(Serialize, Deserialize)]
@@ -85,7 +85,7 @@ struct LinearState {
     r: Option<Lenient<Outputs>>,
 }
 
-/// Reads a state: its time and its content.
+/// Parses a datagram into the plant's time and the state.
 pub type StateDecoder = fn(&[u8]) -> serde_json::Result<(f64, Input)>;
 
 pub fn decode_multirotor_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> {
@@ -111,7 +111,7 @@ pub fn decode_linear_state(datagram: &[u8]) -> serde_json::Result<(f64, Input)> 
     Ok((t, Input::Vector { x: x.0, r: r.map(|r| r.0) }))
 }
 
-/// Replaces the content of `datagram`.
+/// Encodes a state, replacing the content of `datagram`.
 pub fn encode_state(t: f64, input: &Input, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
     datagram.clear();
     match input.clone() {
@@ -144,7 +144,7 @@ struct Answer {
     attitude: Option<Keyed<Attitude>>,
 }
 
-/// An answer with what the supervisor has decided.
+/// A command, together with the supervisor's status.
 #[derive(Serialize)]
 struct Reply {
     #[serde(flatten)]
@@ -155,7 +155,7 @@ struct Reply {
     alerts: Alerts,
 }
 
-/// Replaces the content of `datagram`, without allocating if it has room.
+/// Encodes a command, replacing the content of `datagram`. It does not allocate if `datagram` has the capacity.
 pub fn encode_command(t: f64, command: &Command, status: Status, datagram: &mut Vec<u8>) -> serde_json::Result<()> {
     let mut answer = Answer { t, ..Answer::default() };
     match command {

@@ -1,4 +1,4 @@
-//! Shapes of JSON that serde's defaults would read too loosely or too strictly.
+//! Parsers for the JSON values that serde would by default read too loosely or too strictly.
 
 use std::marker::PhantomData;
 
@@ -7,7 +7,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// A struct that must have its keys. serde would also take a list, and so guess the order of a quaternion.
+/// A struct that must be written with its keys. serde would also accept a list, and so guess the order of a quaternion.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub(super) struct Keyed<T>(pub T);
