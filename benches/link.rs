@@ -1,4 +1,5 @@
-//! Times the round trip from a state to its command through the daemon, beside a bare echo of the same bytes.
+//! Times the round trip from a state to its command through the daemon, and compares it with a bare echo of the same
+//! bytes.
 //!
 //! `cargo bench --bench link`
 
@@ -23,7 +24,8 @@ fn socket_to(address: &str) -> UdpSocket {
     socket
 }
 
-/// This program again, as a process of its own with the tick's priority. It ends when nothing comes for a while.
+/// The echo server. It runs as a second process of this program, at the control loop's priority, and ends after 5 s of
+/// silence.
 fn echo() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
@@ -35,7 +37,7 @@ fn echo() {
     }
 }
 
-/// Microseconds until a datagram comes that `is_answer`, and that datagram.
+/// Waits for `pause` and sends `bytes`. Returns the microseconds until an answer arrives, and that answer.
 fn trip(socket: &UdpSocket, bytes: &[u8], pause: Duration, is_answer: fn(&[u8]) -> bool) -> (f64, Vec<u8>) {
     std::thread::sleep(pause);
     let (mut answer, start) = ([0; 2048], Instant::now());
@@ -57,7 +59,7 @@ fn report(name: &str, pairs: Vec<[f64; 2]>) {
     println!("{name}: {ours:.1} µs at the median, a bare echo {echo:.1} µs, {:.2} times as long", ours / echo);
 }
 
-/// The command in a frame, for the Hummingbird's 0.5 kg at a hover throttle of 0.2.
+/// Decodes the command in a MAVLink frame, for the Hummingbird's 0.5 kg and a hover throttle of 0.2.
 fn setpoint(bytes: &[u8]) -> Option<Command> {
     let (_, MavMessage::SET_ATTITUDE_TARGET(data)) =
         autopilot::read(&mut autopilot::MavlinkReader::new(bytes)).ok()??
@@ -72,7 +74,8 @@ fn main() {
     if std::env::args().any(|argument| argument == "--json") {
         return echo();
     }
-    // In lock step the caches stay warm. In flight both ends sleep between states.
+    // Without a pause, as in lock step, the processor's caches stay warm. With one, both ends sleep as they do in
+    // flight.
     [Duration::ZERO, Duration::from_millis(2)].into_iter().for_each(measure);
 }
 
@@ -84,8 +87,8 @@ fn measure(pause: Duration) {
             .unwrap();
     let mut simulation = scenario.simulations(1).next().unwrap().unwrap();
 
-    let mirror = Daemon::spawn(std::process::Command::new(std::env::current_exe().unwrap()));
-    let echo = socket_to(mirror.address());
+    let echo_process = Daemon::spawn(std::process::Command::new(std::env::current_exe().unwrap()));
+    let echo = socket_to(echo_process.address());
     let daemon = Daemon::start(folder.path(), "onboard hummingbird --link udp://127.0.0.1:0 --model model");
     let (socket, mut bytes) = (socket_to(daemon.address()), Vec::new());
     let udp = |_| {
@@ -105,7 +108,7 @@ fn measure(pause: Duration) {
     let (socket, start) = (socket_to(daemon.address()), Instant::now());
     let frame = |message: &_| autopilot::frame(MavHeader { system_id: 1, component_id: 1, sequence: 0 }, message);
     // Sends the autopilot's status, and returns its state.
-    let speak = |t: f64, input: &Input, obeys: bool| {
+    let send_status = |t: f64, input: &Input, obeys: bool| {
         let Input::Multirotor(state) = input else { unreachable!() };
         let (position, velocity, q_world_body, body_rate) =
             (state.position, state.velocity, state.q_world_body, state.body_rate);
@@ -120,7 +123,7 @@ fn measure(pause: Duration) {
     let (_, first) = simulation.measure().unwrap();
     socket.set_nonblocking(true).unwrap();
     while start.elapsed() < Duration::from_millis(1500) {
-        socket.send(speak(start.elapsed().as_secs_f64(), &first, false).raw_bytes()).unwrap();
+        socket.send(send_status(start.elapsed().as_secs_f64(), &first, false).raw_bytes()).unwrap();
         for (name, value) in [("COM_OF_LOSS_T", 0.5), ("COM_OBL_RC_ACT", 0.0)] {
             socket.send(frame(&autopilot::parameter_message(Firmware::Px4, name, value, false)).raw_bytes()).unwrap();
         }
@@ -131,7 +134,7 @@ fn measure(pause: Duration) {
     let began = start.elapsed().as_secs_f64();
     let mavlink = |_| {
         let (t, input) = simulation.measure().unwrap();
-        let state = speak(began + t, &input, true);
+        let state = send_status(began + t, &input, true);
         let (microseconds, answer) = trip(&socket, state.raw_bytes(), pause, |bytes| setpoint(bytes).is_some());
         simulation.command(&setpoint(&answer).unwrap()).unwrap();
         simulation.advance();

@@ -1,4 +1,5 @@
-//! Flies in real time through a relay that freezes, drops and slows the link, and through restarts. It needs Linux.
+//! Measures how quickly training resumes after an outage. A vehicle flies in real time while a relay freezes, drops or
+//! slows its connection to the service, and while the service is restarted. It needs Linux.
 //!
 //! `cargo bench --bench outage`
 
@@ -10,8 +11,10 @@ use std::time::{Duration, Instant};
 use support::binary::{Daemon, objects, wait_until};
 use support::relay::{Link, Relay};
 
-const CALM: Duration = Duration::from_secs(4);
-/// Each fault and its seconds. With none, the service is killed. The longest outlasts the vehicle's backlog.
+/// Long enough for samples to flow normally again before the next fault.
+const TIME_BETWEEN_FAULTS: Duration = Duration::from_secs(4);
+/// Each fault and its duration in seconds. `None` kills the service. The longest fault overflows the vehicle's queue of
+/// samples.
 const FAULTS: [(Option<Link>, f64); 8] = [
     (Some(Link::Frozen), 1.5),
     (Some(Link::Frozen), 4.3),
@@ -34,13 +37,13 @@ fn main() {
         folder,
         &format!("onboard hummingbird --link udp://127.0.0.1:0 --offboard http://{}", relay.address),
     );
-    let seconds: f64 = FAULTS.iter().map(|(_, seconds)| seconds + CALM.as_secs_f64() + 2.0).sum();
+    let seconds: f64 = FAULTS.iter().map(|(_, seconds)| seconds + TIME_BETWEEN_FAULTS.as_secs_f64() + 2.0).sum();
     let flight = format!("sim-bridge fan --seconds {seconds:.0} --link {}", vehicle.url);
 
     let flown = std::thread::scope(|scope| {
         let flying = scope.spawn(|| objects(folder, &flight).remove(0));
         for (fault, seconds) in FAULTS {
-            std::thread::sleep(CALM);
+            std::thread::sleep(TIME_BETWEEN_FAULTS);
             match fault {
                 Some(link) => relay.set(link),
                 None => drop(service.child.kill().and_then(|()| service.child.wait()).unwrap()),
@@ -50,12 +53,12 @@ fn main() {
             if fault.is_none() {
                 service = Daemon::start(folder, &restart);
             }
-            let (mended, before) = (Instant::now(), samples());
+            let (restored_at, before) = (Instant::now(), samples());
             relay.set(Link::Clear);
-            // More than could have been waiting in the relay, so the vehicle itself is sending again.
+            // This is more samples than the relay could have held, so the vehicle itself is sending again.
             wait_until("samples flowed", || samples() > before.map(|before| before + 20));
             let (fault, back) =
-                (fault.map_or("Killed".into(), |link| format!("{link:?}")), mended.elapsed().as_secs_f64());
+                (fault.map_or("Killed".into(), |link| format!("{link:?}")), restored_at.elapsed().as_secs_f64());
             println!("{fault:14} for {seconds:4} s: back in {back:.2} s, onboard {megabytes:.1} MB");
         }
         flying.join().unwrap()

@@ -10,20 +10,20 @@ use nix::sys::signal::{SigSet, Signal};
 use signal_hook::consts::*;
 use signal_hook::iterator::Signals;
 
-/// The signals by which a person asks it to stop. Only these count as asking again: a terminal that closes sends
-/// SIGHUP twice, and a limit on processor time sends SIGXCPU every second.
+/// The signals with which a person asks for a stop. Only these can count as a second request, because others repeat by
+/// themselves: a closing terminal sends SIGHUP twice, and a limit on processor time sends SIGXCPU every second.
 const DELIBERATE: [c_int; 3] = [SIGINT, SIGTERM, SIGQUIT];
-/// The other signals that end a process by default, but for SIGKILL and the processor's own faults. SIGPIPE and SIGXFSZ
-/// only make a write fail.
+/// The other signals that end a process by default, except SIGKILL and the processor's own faults. SIGPIPE and SIGXFSZ
+/// are left out, since they are made to fail the write that caused them.
 const FATAL: [c_int; 10] = [SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGIO, SIGABRT, SIGSYS];
 const SUSPENDING: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
-/// Signals closer together than this are one request. `sudo` and `timeout` pass on a signal that the whole process
-/// group has already had, within a millisecond or so, and nobody presses a key twice this fast.
-const DUPLICATE: Duration = Duration::from_millis(40);
+/// Signals that are closer together than this count as one request. `sudo` and `timeout` forward a signal that the
+/// whole process group has already received, within about a millisecond. Nobody presses a key twice this fast.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(40);
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Shutdown {
-    /// Also stop when standard input closes, as it does however the parent process ends
+    /// Also stop when standard input closes. That happens whenever the parent process ends, even if it is killed
     #[arg(long)]
     until_stdin_closes: bool,
 }
@@ -38,7 +38,7 @@ impl Stop {
     }
 }
 
-/// Makes a write past the limit on a file's size fail as it does on a full disk. By default it ends the process.
+/// Makes a write past the file-size limit fail, as it would on a full disk. By default it would end the process.
 pub fn survive_file_size_limit() -> Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(())
@@ -62,16 +62,18 @@ fn stopping_signals() -> Vec<c_int> {
     signals
 }
 
-/// A suspended controller would leave its vehicle without commands, so Ctrl-Z and job control do nothing after this.
+/// Makes Ctrl-Z and job control do nothing, because a suspended controller would leave its vehicle without commands.
 pub fn refuse_suspension() -> Result<()> {
     let mut signals = Signals::new(SUSPENDING)?;
-    let refuse = move || signals.forever().for_each(|_| tracing::warn!("not suspending; Ctrl-C lands and stops"));
+    let refuse = move || {
+        signals.forever().for_each(|_| tracing::warn!("ignoring the request to suspend; Ctrl-C lands and stops"))
+    };
     std::thread::Builder::new().name("job control".into()).spawn(refuse)?;
     Ok(())
 }
 
 impl Shutdown {
-    /// Counts the requests to stop, from now on.
+    /// Starts counting the requests to stop.
     pub fn flag(self) -> Result<Stop> {
         let stop = Stop::default();
         let (mut signals, count) = (Signals::new(stopping_signals())?, stop.0.clone());
@@ -79,14 +81,15 @@ impl Shutdown {
             let mut first_request = None;
             for signal in signals.forever() {
                 let again = DELIBERATE.contains(&signal)
-                    && first_request.get_or_insert_with(Instant::now).elapsed() > DUPLICATE;
+                    && first_request.get_or_insert_with(Instant::now).elapsed() > DUPLICATE_WINDOW;
                 count.fetch_max(1 + usize::from(again), Ordering::Relaxed);
             }
         })?;
         if self.until_stdin_closes {
             let count = stop.0.clone();
             std::thread::Builder::new().name("stdin".into()).spawn(move || {
-                // A background job that reads its terminal then gets an error, where it would be suspended.
+                // With SIGTTIN blocked, a background job that reads its terminal gets an error instead of being
+                // suspended.
                 SigSet::from_iter([Signal::SIGTTIN]).thread_block().ok();
                 std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
                 count.fetch_max(1, Ordering::Relaxed);

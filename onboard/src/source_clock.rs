@@ -1,24 +1,26 @@
-//! Places another computer's time stamps on this one's clock, without trusting either to agree.
+//! Maps another computer's time stamps onto this computer's clock, without assuming that the two clocks agree.
 //!
-//! The offset is that of the message that came soonest. So bursts and late frames change nothing, and it does not
-//! matter whether the source counts from its boot or from 1970. A stamp that cannot be right is replaced by its time of
-//! arrival, and the stamps after it show whether it was one wrong value or the source's clock was set.
+//! The offset between the clocks is estimated from the message that had the least delay. So bursts and late messages do
+//! not disturb it, and the source may count from its boot or from 1970.
+//!
+//! The *steady time* is the source's time with any jumps of its clock removed. An implausible stamp is replaced by an
+//! estimate from its time of arrival. The next stamps then show whether it was one wrong value, or the clock was set.
 
 use std::sync::LazyLock;
 use std::time::Instant;
 
 /// How much slower than this computer's clock the source's may run, s/s. Crystals differ by 1e-4, but PX4's simulator
-/// runs 1% slow. A delay that grows more slowly than this is not noticed.
-const DRIFT: f64 = 0.02;
-/// A stamp that seems this many seconds later than all before it is not from a delayed message.
-const LATE: f64 = 1.0;
-/// A stamp that seems this many seconds sooner is not from a faster message. One wrong stamp can add up to this much
-/// to the ages of the next ones, so it is well below the age at which a state is stale.
-const EARLY: f64 = 0.02;
-/// Steady time counts from the first stamp, unless that is beyond this many seconds, which is the year 2286.
-const LARGEST: f64 = 1e10;
+/// runs 1% slow. The price is that a delay which grows more slowly than this goes unnoticed.
+const MAX_RATE_ERROR: f64 = 0.02;
+/// A stamp that implies this many seconds of extra delay is taken for a fault of the clock, and not for a late message.
+const MAX_LATE: f64 = 1.0;
+/// The same for a stamp that implies this many seconds less delay than any before it. One wrong stamp can make the next
+/// ones seem older by up to this much, so it is well below the age at which a state is stale.
+const MAX_EARLY: f64 = 0.02;
+/// The steady time starts at the first stamp, unless that is beyond this many seconds, which is the year 2286.
+const MAX_FIRST_STAMP: f64 = 1e10;
 
-/// Seconds on this process's steady clock.
+/// Seconds on this process's monotonic clock.
 pub fn now() -> f64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_secs_f64()
@@ -26,37 +28,38 @@ pub fn now() -> f64 {
 
 #[derive(Default)]
 pub struct SourceClock {
-    /// The last arrival, and the local time less the steady one.
+    /// The time of the last arrival, and the offset: the local time minus the steady time.
     link: Option<(f64, f64)>,
-    /// The steady time less the source's, and what that was before the last stamp if the last stamp changed it.
+    /// The correction for jumps: the steady time minus the source's time.
     repair: f64,
+    /// The earlier correction, if the last stamp changed it.
     before: Option<f64>,
-    /// The latest steady time, and the last stamp if it lay before that.
+    /// The largest steady time so far.
     latest: f64,
+    /// The last stamp, if it was earlier than that.
     behind: Option<f64>,
 }
 
 impl SourceClock {
-    /// Returns the stamp with any setting of the source's clock taken out. A message that was overtaken keeps its
-    /// earlier time.
+    /// Returns the steady time of a message. One that arrived out of order keeps its earlier time.
     pub fn steady(&mut self, stamp: f64, arrival: f64) -> f64 {
         let Some((last, offset)) = self.link else {
-            let steady = if stamp.abs() < LARGEST { stamp } else { 0.0 };
+            let steady = if stamp.abs() < MAX_FIRST_STAMP { stamp } else { 0.0 };
             (self.link, self.latest, self.repair) = (Some((arrival, arrival - steady)), steady, steady - stamp);
             return steady;
         };
-        let offset = offset + DRIFT * (arrival - last);
+        let offset = offset + MAX_RATE_ERROR * (arrival - last);
         let lateness = |repair: f64| arrival - (stamp + repair) - offset;
         if let Some(before) = self.before.take().filter(|before| lateness(*before).abs() < lateness(self.repair).abs())
         {
             self.repair = before;
         }
         let late = lateness(self.repair);
-        // Two stamps in a row that advance, but lie before the latest, are from a clock that was set back.
+        // If two stamps in a row advance but are both earlier than the latest one, the source's clock was set back.
         let is_behind = stamp + self.repair < self.latest;
         let set_back = is_behind && self.behind.is_some_and(|behind| stamp > behind);
         self.behind = (is_behind && !set_back).then_some(stamp);
-        let steady = if (-EARLY..LATE).contains(&late) && !set_back {
+        let steady = if (-MAX_EARLY..MAX_LATE).contains(&late) && !set_back {
             self.link = Some((arrival, offset + late.min(0.0)));
             stamp + self.repair
         } else {
@@ -68,7 +71,7 @@ impl SourceClock {
         steady
     }
 
-    /// When, on this computer's clock, that steady time was.
+    /// Converts a steady time to this computer's clock.
     pub fn local(&self, steady: f64) -> f64 {
         steady + self.link.map_or(0.0, |(_, offset)| offset)
     }
@@ -87,13 +90,13 @@ mod tests {
             let arrival = if (100..200).contains(&frame) { f64::from(frame / 5 * 5 + 5) * 0.01 } else { t } + 7.0;
             let steady = clock.steady(t + if (300..400).contains(&frame) { 1.8e9 } else { 0.0 }, arrival);
             assert!(last.replace(steady).is_none_or(|last| (steady - last - 0.01).abs() < 1e-3), "frame {frame}");
-            // In a second of bursts even the soonest message is 10 ms late, which looks like a slow clock.
+            // During the second of bursts, even the least delayed message is 10 ms late, which looks like a slow clock.
             let tolerance = if (100..200).contains(&frame) { 0.012 } else { 1e-3 };
             assert!((clock.local(steady) - t - 7.0).abs() < tolerance, "frame {frame}");
         }
     }
 
-    /// The age that each of a minute's messages seems to have, when they come every 10 ms with these stamps.
+    /// The apparent age of each message, when they arrive every 10 ms for a minute with these stamps.
     fn ages(stamp: impl Fn(u32, f64) -> f64) -> Vec<f64> {
         let mut clock = SourceClock::default();
         let age = |frame: u32| {

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use dmrac_onboard::Configuration;
-use dmrac_onboard::path::Survey;
+use dmrac_onboard::configuration::PathSurvey;
 use dmrac_settings::{Document, Kind};
 use serde::Serialize;
 
@@ -9,18 +9,18 @@ use crate::output::Output;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dmrac check my-drone.toml")]
 pub struct Arguments {
-    /// The file or preset of a controller, scenario, suite or service, or of a CSV file's columns
+    /// A file or preset: a controller, a scenario, a suite, a service, or a description of a CSV file's columns
     config: String,
 }
 
-/// What was understood, so that a wrong but valid file shows.
+/// How the file was understood. It is shown so that the user can notice a file that is valid but wrong.
 #[derive(Default, Serialize)]
 struct Description {
     summary: String,
-    /// A controller's.
+    /// The path of a controller.
     #[serde(skip_serializing_if = "Option::is_none")]
-    path: Option<Survey>,
-    /// One for each flight of a scenario or a suite.
+    path: Option<PathSurvey>,
+    /// The path of each flight in a scenario or a suite.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     paths: Vec<FlightPath>,
 }
@@ -30,8 +30,8 @@ struct FlightPath {
     scenario: String,
     vehicle: String,
     #[serde(flatten)]
-    path: Survey,
-    /// Why `dmrac onboard` would refuse it. A scenario may fly such a path on purpose.
+    path: PathSurvey,
+    /// Why `dmrac onboard` would refuse this path. A scenario may fly such a path on purpose.
     unflyable: Option<String>,
 }
 
@@ -50,7 +50,7 @@ fn scenarios(source: &str) -> Result<Description> {
             let (Configuration { control, onboard, .. }, simulation) = (&vehicle.controller, simulation?);
             let start = (!simulation.is_landed()).then(|| simulation.truth().output);
             let trajectory = vehicle.setup.trajectory.as_ref().unwrap_or(&control.trajectory);
-            let path = Survey::of(control, trajectory, start.as_deref())?;
+            let path = PathSurvey::of(control, trajectory, start.as_deref())?;
             let unflyable = path.faults(control, onboard.path_speeds);
             paths.push(FlightPath { scenario: scenario.name.clone(), vehicle: vehicle.name.clone(), path, unflyable });
         }
@@ -70,7 +70,7 @@ fn describe(kind: Kind, source: &str) -> Result<Description> {
         }
         #[cfg(feature = "ground")]
         Kind::Columns => dmrac_lab::recorded::Columns::load(source)
-            .map(|_| Description { summary: "a map of a CSV file".into(), ..Description::default() }),
+            .map(|_| Description { summary: "a description of a CSV file's columns".into(), ..Description::default() }),
         _ => anyhow::bail!("{source}: this build cannot check a {} on its own", kind.name()),
     }
 }

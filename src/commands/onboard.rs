@@ -18,29 +18,29 @@ use crate::shutdown::{self, Shutdown};
 pub struct Arguments {
     /// A controller's file or preset
     config: String,
-    /// The vehicle, as udp://ADDR or mavlink://ADDR [default: udp://127.0.0.1:14600]. A second one gives its poses,
-    /// as vicon://ADDR/OBJECT or vrpn://ADDR/OBJECT
+    /// The vehicle link, as udp://ADDR or mavlink://ADDR [default: udp://127.0.0.1:14600]. Give the flag again for a
+    /// motion-capture feed, as vicon://ADDR/OBJECT or vrpn://ADDR/OBJECT
     #[arg(long, visible_alias = "pose", value_name = "URL")]
     link: Vec<String>,
-    /// The training service; without one the vehicle adapts on the features that it has
+    /// The training service. Without one, the vehicle adapts on the features that it already has
     #[arg(long, value_name = "URL")]
     offboard: Option<String>,
-    /// This vehicle's name at the service
+    /// This vehicle's name, for the service, for `dmrac order` and in its logs
     #[arg(long)]
     name: Option<String>,
-    /// The fleet that it learns with [default: its kind and law, as in multirotor-predictive]
+    /// The fleet that it learns with [default: the kind of vehicle and the law, as in multirotor-predictive]
     #[arg(long, value_name = "NAME")]
     fleet: Option<String>,
     /// The file from `dmrac fleet enrol`, for an https:// service. It also gives the name and the fleet
     #[arg(long, value_name = "FILE")]
     credentials: Option<String>,
-    /// Fly models that were learned on another airframe, or in simulation, and share a fleet with such vehicles
+    /// Use models that were learned on another airframe or in simulation, and share a fleet with such vehicles
     #[arg(long)]
     accept_unlike: bool,
     /// Record to this new MCAP file [default: dmrac-vehicle/logs/NAME-TIME.mcap]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
-    /// Record nothing
+    /// Do not record the flight
     #[arg(long, conflicts_with = "log")]
     no_log: bool,
     #[command(flatten)]

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use dmrac_onboard::operator::{self, Request};
+use dmrac_onboard::background::orders::{self, Request};
 
 use crate::output::Output;
 
@@ -8,7 +8,7 @@ use crate::output::Output;
 pub struct Arguments {
     #[command(subcommand)]
     order: Order,
-    /// Which daemon, if this user runs several
+    /// The name of the daemon to order. It is needed only if this user runs several
     #[arg(long, global = true)]
     name: Option<String>,
 }
@@ -17,16 +17,16 @@ pub struct Arguments {
 enum Order {
     /// Show the phase, the law, the model and any alerts
     Status,
-    /// Rise, and hold
+    /// Climb to the take-off height, and hold there
     #[command(alias = "takeoff")]
     TakeOff,
-    /// Fly the trajectory from its start, after a take-off if need be
+    /// Fly the trajectory from its start, taking off first if the vehicle is on the ground
     Mission,
-    /// Brake, and stay there
+    /// Brake, and hold the position
     Hold,
-    /// Come down here, and stop the motors
+    /// Land at the present position, and stop the motors
     Land,
-    /// Fade over to another law
+    /// Crossfade to another control law, in flight
     Law {
         #[arg(value_parser = super::flags::law)]
         law: String,
@@ -42,10 +42,10 @@ pub fn run(Arguments { order, name }: Arguments, output: Output) -> Result<()> {
         Order::Land => Request::Land,
         Order::Law { law } => Request::Law(law),
     };
-    let report = operator::ask(name.as_deref(), &request)?;
+    let report = orders::send(name.as_deref(), &request)?;
     output.object(&report)?;
     if request != Request::Status {
-        return output.text(format!("{} has the order", report.name));
+        return output.text(format!("{} accepted the order", report.name));
     }
     let model = report.model.map_or("no model".into(), |version| format!("model {version}"));
     let status = report.status;

@@ -4,7 +4,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use dmrac_control::estimation::pose::Pose;
 use dmrac_onboard::Configuration;
-use dmrac_onboard::mavlink::{Check, Verdict};
+use dmrac_onboard::link::{Check, Verdict};
 use dmrac_onboard::probe::{self, Findings, Target, Timing};
 use dmrac_settings::{Document, Kind};
 use serde_json::json;
@@ -13,21 +13,25 @@ use super::flags::Assignments;
 use crate::output::Output;
 use crate::shutdown::Shutdown;
 
-/// Seconds to listen for. A vehicle's check goes on for up to the second figure, since an estimator needs that long to
-/// make a position of forwarded poses.
-const USUAL_SECONDS: f64 = 3.0;
-const LONGEST_WAIT: f64 = 30.0;
+/// How long to listen, s. It covers a few rounds of requests to an autopilot.
+const DEFAULT_SECONDS: f64 = 3.0;
+/// A vehicle's check goes on for up to this many seconds while something is missing, because an autopilot's estimator
+/// can need that long to form a position from forwarded poses.
+const MAX_WAIT_SECONDS: f64 = 30.0;
+/// Seconds between updates of the live pose on a terminal, which is about as fast as it can be read.
+const DISPLAY_PERIOD: f64 = 0.1;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  dmrac probe vicon://0.0.0.0:51001/quad\n  dmrac probe 'vrpn://motive:3883/quad?up=y'\n  dmrac probe mavlink://serial:/dev/ttyACM0:921600\n  dmrac probe quad.toml --seconds 20"
 )]
 pub struct Arguments {
-    /// A URL: vicon://, vrpn://, mavlink:// or udp://; without an object, it lists a feed's objects. Or a controller's
-    /// file or preset, for the whole pre-flight check of its autopilot and its pose feed
+    /// Either a URL (vicon://, vrpn://, mavlink:// or udp://), or a controller's file or preset. A feed's URL without
+    /// an object lists the feed's objects. A controller gets the whole pre-flight check of its autopilot and its pose
+    /// feed
     #[arg(value_name = "URL-OR-CONFIG")]
     target: String,
-    /// Listen this long [default: 3, or for a controller up to 30 while something is missing]
+    /// Seconds to listen for [default: 3, or for a controller up to 30 while something is missing]
     #[arg(long, value_name = "N")]
     seconds: Option<f64>,
     #[command(flatten)]
@@ -54,15 +58,15 @@ fn verdict(check: &Check) -> &'static str {
 
 fn listen(target: Target, seconds: Option<f64>) -> Result<Findings> {
     let (stop, start, live) = (Shutdown::default().flag()?, Instant::now(), std::io::stderr().is_terminal());
-    let (patient, mut shown) = (seconds.is_none() && matches!(target, Target::Vehicle(_)), 0.0);
+    let (may_wait, mut shown) = (seconds.is_none() && matches!(target, Target::Vehicle(_)), 0.0);
     let findings = probe::run(target, |findings| {
         let elapsed = start.elapsed().as_secs_f64();
-        if let Some(pose) = findings.pose.filter(|_| live && elapsed > shown + 0.1) {
+        if let Some(pose) = findings.pose.filter(|_| live && elapsed > shown + DISPLAY_PERIOD) {
             eprint!("\r{}\x1b[K", describe(pose, findings.lacks_position));
             shown = elapsed;
         }
-        let waits = patient && findings.checks.iter().any(|check| matches!(check.verdict, Verdict::Missing(_)));
-        elapsed < seconds.unwrap_or(if waits { LONGEST_WAIT } else { USUAL_SECONDS }) && !stop.is_asked()
+        let waits = may_wait && findings.checks.iter().any(|check| matches!(check.verdict, Verdict::Missing(_)));
+        elapsed < seconds.unwrap_or(if waits { MAX_WAIT_SECONDS } else { DEFAULT_SECONDS }) && !stop.is_asked()
     });
     if live {
         eprint!("\r\x1b[K");
@@ -100,7 +104,7 @@ pub fn run(Arguments { target, seconds, assignments }: Arguments, output: Output
         describe(pose, *lacks_position),
         1e3 * jitter,
     ))?;
-    // A bare URL does not say what will be flown, so what is only missing may not be needed.
+    // A URL alone does not say how the vehicle will be flown, so something that is missing may not be needed.
     let forbids = |check: &&Check| match check.verdict {
         Verdict::Missing(_) => vehicle.is_some(),
         _ => check.objection().is_some(),

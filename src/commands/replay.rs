@@ -14,14 +14,15 @@ use crate::output::Output;
     group(clap::ArgGroup::new("other").multiple(true))
 )]
 pub struct Arguments {
+    /// The flight's MCAP log
     log: PathBuf,
     /// Show what this law would have predicted, from the recorded states and commands
     #[arg(long, value_name = "NAME", value_parser = super::flags::law, group = "other")]
     law: Option<String>,
-    /// The same for this model
+    /// Show what this model would have predicted
     #[arg(long, value_name = "FILE", group = "other")]
     model: Option<PathBuf>,
-    /// Write the labels and both predictions to this new CSV file
+    /// Write the measured residual, and the flown and the replayed predictions of it, to this new CSV file
     #[arg(long, value_name = "FILE", requires = "other")]
     out: Option<PathBuf>,
 }
@@ -32,7 +33,10 @@ pub fn run(Arguments { log, law, model, out }: Arguments, output: Output) -> Res
         output.object(&check)?;
         return match check {
             Check { first_difference: Some(Difference { tick, t, cause }), release, .. } => {
-                bail!("{}: tick {tick} differs, at t = {t}: {cause}. It was flown by dmrac {release}", log.display())
+                bail!(
+                    "{}: tick {tick} differs, at t = {t}: {cause}. The log was recorded by dmrac {release}",
+                    log.display()
+                )
             }
             Check { ticks: 0, .. } => bail!("{}: it holds no ticks", log.display()),
             Check { ticks, .. } => output.text(format!("All {ticks} ticks give the recorded commands, bit for bit.")),

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use dmrac_control::{GRAVITY, check};
 use dmrac_lab::scenario::Vehicle;
 use dmrac_lab::{Scenario, Trace};
-use dmrac_onboard::Configuration;
+use dmrac_onboard::link::mavlink::MavlinkConfig;
 use dmrac_proto::address::{self, SimulatedLink, Transport, reachable};
 use dmrac_proto::autopilot::{Firmware, Throttle};
 use dmrac_sim_bridge::Simulation;
@@ -100,13 +100,13 @@ fn face(
     arguments: &Arguments,
     simulation: &mut Simulation,
 ) -> Result<Box<dyn Face>> {
-    let Configuration { control, onboard, .. } = &vehicle.controller;
+    let control = &vehicle.controller.control;
     let (address, airframe) = match (link, &control.multirotor) {
         (SimulatedLink::Plant(address), _) => return Ok(Box::new(PlantServer::to(reachable(address))?)),
         (SimulatedLink::Mavlink(Transport::UdpListen(address)), Some(airframe)) => (address, airframe),
         _ => bail!("an autopilot needs a link mavlink://HOST:PORT, and a multirotor"),
     };
-    let (settings, weight) = (onboard.mavlink.unwrap_or_default(), airframe.mass * GRAVITY);
+    let (settings, weight) = (MavlinkConfig::of(&vehicle.controller.link())?.settings, airframe.mass * GRAVITY);
     // Unless the controller says otherwise, full throttle gives its `max_thrust`.
     let curve = settings.throttle.curve;
     let hover =

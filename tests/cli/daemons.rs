@@ -1,3 +1,5 @@
+//! Runs the onboard daemon against simulated plants, and against the training service.
+
 use std::net::UdpSocket;
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -12,6 +14,7 @@ use crate::{Daemon, PATIENCE, objects};
 
 pub const ONBOARD: &str = "onboard hummingbird --link udp://127.0.0.1:0";
 
+/// A socket from which the test acts as the daemon's plant.
 pub fn plant(daemon: &Daemon) -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.connect(daemon.address()).unwrap();
@@ -23,6 +26,7 @@ pub fn state(t: f64) -> String {
     json!({"t": t, "position": [0, 0, 2], "velocity": [0, 0, 0], "attitude": {"w": 1, "x": 0, "y": 0, "z": 0}, "body_rate": [0, 0, 0]}).to_string()
 }
 
+/// Sends a state with the time `t`, and returns the reply.
 pub fn exchange(socket: &UdpSocket, t: f64) -> Value {
     socket.send(state(t).as_bytes()).unwrap();
     let mut answer = [0; 1024];
@@ -65,7 +69,7 @@ fn bad_states_are_counted_and_get_no_answer() {
 }
 
 #[test]
-fn a_simulator_that_starts_again_gets_a_fresh_controller_and_the_flight_of_sim() {
+fn a_restarted_simulator_gets_a_new_controller_and_the_same_result_as_dmrac_sim() {
     let folder = tempdir().unwrap();
     let daemon = Daemon::start(folder.path(), ONBOARD);
     let expected = &objects(folder.path(), "sim gusts --seconds 5 --freeze training")[0]["rms_error"];
@@ -85,7 +89,7 @@ fn a_linear_plant_flies_in_real_time() {
 }
 
 #[test]
-fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
+fn the_vehicle_keeps_its_model_while_the_service_is_down_and_reconnects_to_a_new_one() {
     let folder = tempdir().unwrap();
     let log = folder.path().join("flight.mcap");
     let first = Daemon::start(folder.path(), "offboard --listen 127.0.0.1:0");
@@ -96,7 +100,7 @@ fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
 
     // Fly until a model is in use, kill the service, fly 30 s, start it again, and fly until a newer model is in use.
     let (mut service, mut killed_at, mut stale) = (Some(first), None, None);
-    let (mut next_look, mut worst) = (1.0, 0.0_f64);
+    let (mut next_check, mut worst) = (1.0, 0.0_f64);
     let mut server = PlantServer::to(daemon.address().parse().unwrap()).unwrap();
     servers::fly(
         &mut simulation,
@@ -106,10 +110,10 @@ fn killing_the_service_only_ages_the_model_and_a_new_one_is_found_again() {
         |simulation| {
             let t = simulation.time();
             worst = worst.max(simulation.truth().error());
-            if t < next_look {
+            if t < next_check {
                 return ControlFlow::Continue(());
             }
-            next_look += 1.0;
+            next_check += 1.0;
             match (killed_at, model_in_use(&log)) {
                 (None, Some(_)) => (service, killed_at) = (None, Some(t)),
                 (Some(killed), model) if service.is_none() && t >= killed + 30.0 => {

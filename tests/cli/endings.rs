@@ -1,4 +1,4 @@
-//! Signals, streams that close or stall, and commands that are interrupted.
+//! Tests how commands end: on signals, with streams that close or stall, and when they are interrupted.
 #![cfg(target_os = "linux")]
 
 use std::io::{BufRead, BufReader, Write};
@@ -36,7 +36,7 @@ impl Hover {
         Self { simulation: scenario.unwrap().simulations(0).next().unwrap().unwrap(), socket }
     }
 
-    /// Flies so many ticks, and returns whether the daemon is still running.
+    /// Flies this many ticks, and returns whether the daemon is still running.
     fn fly(&mut self, ticks: usize, daemon: &mut Child) -> bool {
         let (mut state, mut answer) = (Vec::new(), [0; 1024]);
         for _ in 0..ticks {
@@ -75,7 +75,7 @@ fn airborne(folder: &Path, daemon: &mut Child, url: &str) -> Hover {
     hover
 }
 
-/// `dmrac` under a shell that first runs `preparation`.
+/// The command `dmrac ARGUMENTS`, under a shell that first runs `preparation`.
 fn after(preparation: &str, folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", &format!("{preparation}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_dmrac")]);
@@ -106,7 +106,7 @@ fn a_second_interrupt_skips_the_landing() {
     let mut daemon = Daemon::start(folder.path(), ONBOARD);
     let (socket, mut t) = (plant(&daemon), 0.0);
     socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
-    // This vehicle never comes down, and the daemon would wait a minute for it.
+    // This vehicle never comes down, so after one signal the daemon would wait a minute for it.
     let start = std::time::Instant::now();
     exchange(&plant(&daemon), t);
     wait_until("it stopped", || {
@@ -133,7 +133,7 @@ fn nohup_job_control_and_a_limit_on_file_size_leave_it_flying() {
 }
 
 #[test]
-fn streams_that_are_closed_full_or_stalled_hold_up_neither_orders_nor_the_landing() {
+fn streams_that_are_closed_full_or_stalled_delay_neither_orders_nor_the_landing() {
     let (mut full, _unread) = UnixStream::pair().unwrap();
     full.set_nonblocking(true).unwrap();
     while full.write(&[0; 1024]).is_ok() {}
@@ -155,7 +155,7 @@ fn streams_that_are_closed_full_or_stalled_hold_up_neither_orders_nor_the_landin
 }
 
 #[test]
-fn a_caller_that_stalls_holds_up_no_other() {
+fn a_client_that_stalls_delays_no_other() {
     let folder = tempdir().unwrap();
     let daemon = Daemon::start(folder.path(), ONBOARD);
     let socket = format!("dmrac-{}/vehicle@{}", rustix::process::getuid().as_raw(), daemon.child.id());
@@ -175,7 +175,7 @@ fn the_service_stops_cleanly_when_its_terminal_closes() {
 }
 
 #[test]
-fn no_two_daemons_of_a_user_have_one_name() {
+fn two_daemons_of_one_user_never_share_a_name() {
     let folder = tempdir().unwrap();
     let named = format!("{ONBOARD} --name quad");
     let daemons = [ONBOARD, ONBOARD, &named].map(|arguments| Daemon::start(folder.path(), arguments));
@@ -210,7 +210,7 @@ fn a_command_that_is_killed_or_fills_the_disk_leaves_no_file() {
         );
     }
 
-    // The export is killed while it has its output open. If it finishes first, the output is whole.
+    // The export is killed while its output is open. If it finishes first, the output must be complete.
     let mut export = dmrac(folder, "export flight.mcap --out out/x").stdout(Stdio::null()).spawn().unwrap();
     wait_until("it wrote", || {
         let open = std::fs::read_dir(format!("/proc/{}/fd", export.id())).into_iter().flatten().flatten();

@@ -1,4 +1,4 @@
-//! What `check` says of a path, and the paths that it and `onboard` refuse.
+//! Tests what `dmrac check` reports about a path, and which paths it and `dmrac onboard` refuse.
 
 use std::f64::consts::TAU;
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::{objects, output, refusal};
 
 const FENCE: &str = "supervisor.fence = { min = [-2, -2, 0], max = [2, 2, 3] }";
 
-/// Writes `quad.toml`, a Hummingbird with `keys`, and `path.csv`.
+/// Writes `quad.toml`, which is the preset `hummingbird` plus `keys`, and `path.csv` with `rows`, separated by spaces.
 fn write(folder: &Path, keys: &str, rows: &str) {
     std::fs::write(folder.join("quad.toml"), format!("base = 'hummingbird'\n{keys}")).unwrap();
     std::fs::write(folder.join("path.csv"), format!("t,x,y,z\n{}", rows.replace(' ', "\n"))).unwrap();
@@ -28,7 +28,7 @@ fn assert_near(found: &Value, expected: f64, share: f64) {
 }
 
 #[test]
-fn the_figures_of_every_kind_of_trajectory_are_those_of_its_formula() {
+fn the_extent_and_peaks_of_every_kind_of_trajectory_match_its_formula() {
     let (circle, omega) =
         (survey(&format!("{FENCE}\ntrajectory.circle = {{ radius = 1.5, period = 4 }}"), ""), TAU / 4.0);
     let (centripetal, weight) = (1.5 * omega * omega, 9.81_f64);
@@ -42,7 +42,7 @@ fn the_figures_of_every_kind_of_trajectory_are_those_of_its_formula() {
 
     let waves = "[{ amplitude = 1, frequency = 1 }, { amplitude = 0.5, frequency = 2.37 }]";
     let legs = "[{ seconds = 9, trajectory.hover.position = [0, 0, 1] }, { seconds = 9, trajectory.hover.position = [2, 0, 1] }]";
-    // A change of step or leg takes 4 s, and its speed peaks at 315/128 of the mean.
+    // A transition between steps or legs takes 4 s, and its speed peaks at 315/128 of the mean.
     for (trajectory, greatest_x, speed) in [
         ("hover.position = [1, 0, 2]", 1.0, 0.0),
         ("figure8 = { centre = [1, 0, 2], size = [1, 0, 0], period = 5 }", 2.0, TAU / 5.0),
@@ -63,7 +63,7 @@ fn the_figures_of_every_kind_of_trajectory_are_those_of_its_formula() {
 }
 
 #[test]
-fn a_rounded_recording_that_starts_at_speed_is_measured_by_its_curve() {
+fn rounded_waypoints_that_start_at_speed_have_the_peaks_of_the_underlying_curve() {
     let row = |tick: u32| {
         let t = f64::from(tick) * 0.01;
         format!("{t:.2},{:.3},{:.3},1", t.cos(), t.sin())
@@ -106,7 +106,7 @@ fn check_and_onboard_refuse_what_the_vehicle_or_the_fence_does_not_allow() {
 }
 
 #[test]
-fn a_path_around_the_start_fits_a_fence_anywhere_and_a_scenario_may_fly_into_one() {
+fn a_relative_path_fits_a_distant_fence_and_a_scenario_may_cross_its_fence() {
     let far = "supervisor.fence = { min = [10, 10, 1], max = [14, 14, 3] }";
     let path = survey(&format!("{far}\ntrajectory.circle = {{ radius = 1, period = 8 }}"), "");
     assert_near(&path["start_within"][1][0], 11.0, 1e-6);

@@ -1,4 +1,4 @@
-//! Orders, signals and feeds.
+//! Tests the daemon's orders, and the real transports of pose feeds and autopilots.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
@@ -19,7 +19,7 @@ use tempfile::tempdir;
 use crate::{Daemon, dmrac, objects, signal, wait_until};
 
 /// Runs `background` in a loop for as long as `test` takes.
-fn beside(mut background: impl FnMut(u32) + Send, test: impl FnOnce()) {
+fn with_background(mut background: impl FnMut(u32) + Send, test: impl FnOnce()) {
     struct Done<'a>(&'a AtomicBool);
     impl Drop for Done<'_> {
         fn drop(&mut self) {
@@ -39,7 +39,7 @@ fn beside(mut background: impl FnMut(u32) + Send, test: impl FnOnce()) {
     });
 }
 
-/// At this place, with a tremor that shows the feed to be alive.
+/// A pose at this position, with a tiny jitter so that the feed does not seem frozen.
 fn pose(position: [f64; 3], frame: u32) -> Pose {
     Pose { position: [position[0] + 1e-7 * f64::from(frame % 2), position[1], position[2]].into(), ..Pose::default() }
 }
@@ -95,7 +95,7 @@ fn several_listeners_share_one_vicon_stream_and_outlive_the_first() {
             socket.send_to(&vicon::encode(frame, name, &pose(position, frame)), address).unwrap();
         }
     };
-    beside(stream, || {
+    with_background(stream, || {
         let first =
             Daemon::start(path, &format!("onboard hummingbird --link udp://127.0.0.1:0 --link vicon://{address}/one"));
         let found = &objects(path, &format!("probe vicon://{address}/two --seconds 1.5"))[0];
@@ -113,7 +113,7 @@ fn several_listeners_share_one_vicon_stream_and_outlive_the_first() {
 }
 
 #[test]
-fn a_vrpn_feed_is_turned_upright_and_millimetres_are_noticed() {
+fn a_vrpn_feed_with_y_up_is_converted_and_millimetres_are_noticed() {
     let folder = tempdir().unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
@@ -127,10 +127,10 @@ fn a_vrpn_feed_is_turned_upright_and_millimetres_are_noticed() {
         let bytes: Vec<u8> = poses
             .flat_map(|(id, at)| vrpn::encode_pose(1.8e9 + f64::from(frame) * 0.01, id, &pose(at, frame)))
             .collect();
-        // The server hangs up now and then.
+        // The server closes the connection every 60 frames.
         client.take_if(|client| client.write_all(&bytes).is_err() || frame % 60 == 59);
     };
-    beside(serve, || {
+    with_background(serve, || {
         assert_at(
             &objects(folder.path(), &format!("probe vrpn://{address}/quad?up=y --seconds 1.5"))[0],
             [1.0, -3.0, 2.0],
@@ -164,12 +164,12 @@ fn mavlink_is_read_over_tcp_and_a_serial_port() {
         client = client.take().or(listener.accept().ok());
         client.as_mut().map(|(client, _)| client.write_all(&autopilot_bytes(frame)));
     };
-    beside(serve, || probe(format!("mavlink://tcp:{}", listener.local_addr().unwrap())));
+    with_background(serve, || probe(format!("mavlink://tcp:{}", listener.local_addr().unwrap())));
 
     let (mut autopilot, ours) = serialport::TTYPort::pair().unwrap();
     let path = serialport::SerialPort::name(&ours).unwrap();
     drop(ours);
-    beside(
+    with_background(
         |frame| drop(autopilot.write_all(&autopilot_bytes(frame))),
         || probe(format!("mavlink://serial:{path}:921600")),
     );
@@ -181,7 +181,7 @@ fn the_probe_checks_an_autopilot_that_has_no_position_and_names_an_unsafe_parame
         let (folder, socket) = (tempdir().unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         socket.set_nonblocking(true).unwrap();
         let (firmware, mut probe) = (Firmware::ArduCopter, None);
-        let speak = |frame: u32| {
+        let send_telemetry = |frame: u32| {
             probe = socket.recv_from(&mut [0; 512]).ok().map(|(_, sender)| sender).or(probe);
             let q_world_body = *Pose::default().q_world_body;
             let attitude =
@@ -193,7 +193,7 @@ fn the_probe_checks_an_autopilot_that_has_no_position_and_names_an_unsafe_parame
             }
         };
         let command = format!("probe mavlink://udpout:{} --seconds 2", socket.local_addr().unwrap());
-        beside(speak, || {
+        with_background(send_telemetry, || {
             if timeout > 1.0 {
                 let refusal = crate::refusal(folder.path(), &command);
                 assert!(refusal.contains("GUID_TIMEOUT = 3") && refusal.contains("set it to 0.5"), "{refusal}");

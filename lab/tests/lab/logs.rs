@@ -78,11 +78,7 @@ fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
         if tick % 90 == 20 && tick < 1200 {
             model.version += 1;
             steward
-                .receive(dmrac_proto::v1::Offer {
-                    model: encode(&model).unwrap().into(),
-                    pinned: true,
-                    withdrawn: Vec::new(),
-                })
+                .receive(dmrac_onboard::Offer { model: encode(&model).unwrap(), pinned: true, withdrawn: Vec::new() })
                 .unwrap();
         }
         if random.random_bool(0.1) {

@@ -3,10 +3,8 @@
 use std::sync::LazyLock;
 
 use dmrac_control::Controller;
-use dmrac_onboard::{Event, ModelManager, QueuedController, controller_and_manager};
+use dmrac_onboard::{Event, ModelManager, Offer, Opinion, QueuedController, controller_and_manager};
 use dmrac_proto::model_file::{decode, encode};
-use dmrac_proto::v1::Offer;
-use dmrac_proto::v1::verdict::Opinion;
 use dmrac_sim_bridge::Simulation;
 
 use crate::{SHORT, flight, scenario};
@@ -50,7 +48,7 @@ impl Rig {
             self.commands.push(command.values().to_vec());
             self.steward.poll(|event| match event {
                 Event::Installed { stamp, .. } => self.installed.push(stamp),
-                Event::Verdict(verdict) => self.opinions.push(verdict.opinion()),
+                Event::Verdict(verdict) => self.opinions.push(verdict.opinion),
                 _ => {}
             });
         }
@@ -153,7 +151,7 @@ fn a_pin_or_a_withdrawal_outranks_the_vehicles_own_judgement() {
     let (good, mut poor) = (decode(&FAN_MODEL).unwrap(), decode(&FAN_MODEL).unwrap());
     poor.version += 1;
     poor.mean.layers[0].values.reverse();
-    let offer = |model| Offer { model: encode(model).unwrap().into(), ..Offer::default() };
+    let offer = |model| Offer { model: encode(model).unwrap(), ..Offer::default() };
     let steps = [
         (offer(&good), Some(good.version)),
         (offer(&poor), Some(good.version)),

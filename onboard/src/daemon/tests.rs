@@ -1,4 +1,4 @@
-//! Each way in which a flight can end, on a link that is a simulated quadrotor.
+//! Tests each way in which a flight can end. The link is a simulated quadrotor.
 
 use std::sync::{Arc, Mutex};
 
@@ -12,17 +12,19 @@ use super::*;
 use crate::link::{Notice, Received};
 use crate::log::{Entry, Reader};
 
-/// The fault comes at this time of the flight, in seconds.
+/// The fault begins this many seconds into the flight.
 const FAULT_AT: f64 = 0.5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
     None,
+    /// The daemon is asked to stop this many times.
     Requests(usize),
-    /// The tick panics so many times.
+    /// The real-time thread panics this many times.
     Panics(usize),
 }
 
+/// Where the vehicle was when the daemon left it.
 #[derive(Debug, PartialEq)]
 enum Left {
     OnTheGround,
@@ -42,7 +44,7 @@ impl Link for SimulatedLink {
     }
 
     fn receive(&mut self) -> Received {
-        // Ten times real time, so that the ground crew keeps up.
+        // This holds the flight to ten times real time, so that the background thread keeps up.
         std::thread::sleep(Duration::from_millis(1));
         match self.fault {
             _ if self.simulation.time() < FAULT_AT => {}
@@ -50,7 +52,7 @@ impl Link for SimulatedLink {
             Fault::Requests(count) => self.requests.store(count, Ordering::Relaxed),
             Fault::Panics(times) => {
                 self.fault = Fault::Panics(times - 1);
-                panic!("a fault of the tick");
+                panic!("a fault on the real-time thread");
             }
         }
         self.simulation.measure().map_or(Received::Nothing, |(stamp, input)| Received::State(stamp, input))
@@ -67,8 +69,9 @@ impl Link for SimulatedLink {
     }
 }
 
-/// Hovers until the fault. Returns whether the daemon succeeded, and where the vehicle was at each `leave`.
-fn fly(fault: Fault, changes: &[&str], serve: impl Fn(&mut Ground, &Counters)) -> (bool, Vec<Left>) {
+/// Hovers until the fault. Returns whether the daemon ended without an error, and where the vehicle was at each call of
+/// `leave`.
+fn fly(fault: Fault, changes: &[&str], poll: impl Fn(&mut Housekeeping, &Counters)) -> (bool, Vec<Left>) {
     let mut scenario = Document::load(Kind::Scenario, "hummingbird").unwrap();
     scenario.table.retain(|key, _| !["trajectory", "limits", "wind"].contains(&key));
     ["seconds=3600", "start=[0, 0, 1]"].iter().for_each(|change| scenario.assign(change).unwrap());
@@ -79,22 +82,22 @@ fn fly(fault: Fault, changes: &[&str], serve: impl Fn(&mut Ground, &Counters)) -
     let (requests, left) = (Arc::<AtomicUsize>::default(), Arc::<Mutex<Vec<Left>>>::default());
     let simulation = Simulation::new(&setup, &configuration.control, 0).unwrap();
     let link = Box::new(SimulatedLink { simulation, fault, requests: requests.clone(), left: left.clone() });
-    let (ground, cockpit) = Ground::new(configuration, None, RingBuffer::new(1).1).unwrap();
-    let succeeded = Daemon { cockpit, link, ground, desk: None }.run_with(&requests, serve).is_ok();
+    let (housekeeping, control_loop) = Housekeeping::new(configuration, None, RingBuffer::new(1).1).unwrap();
+    let succeeded = Daemon { control_loop, link, housekeeping, commands: None }.run_with(&requests, poll).is_ok();
     (succeeded, std::mem::take(&mut left.lock().unwrap()))
 }
 
 #[test]
 fn one_request_lands_and_a_second_leaves_at_once() {
-    assert_eq!(fly(Fault::Requests(1), &[], Ground::serve), (true, vec![Left::OnTheGround]));
-    assert_eq!(fly(Fault::Requests(2), &[], Ground::serve), (true, vec![Left::InTheAir]));
+    assert_eq!(fly(Fault::Requests(1), &[], Housekeeping::poll), (true, vec![Left::OnTheGround]));
+    assert_eq!(fly(Fault::Requests(2), &[], Housekeeping::poll), (true, vec![Left::InTheAir]));
 }
 
 #[test]
-fn a_panic_of_the_ground_crew_lands() {
-    let failing = |ground: &mut Ground, counters: &Counters| {
-        ground.serve(counters);
-        assert!(!ground.status.phase.is_flying(), "a fault of the ground crew");
+fn the_vehicle_lands_after_a_panic_on_the_background_thread() {
+    let failing = |housekeeping: &mut Housekeeping, counters: &Counters| {
+        housekeeping.poll(counters);
+        assert!(!housekeeping.phase().is_flying(), "a fault on the background thread");
     };
     assert_eq!(fly(Fault::None, &[], failing), (false, vec![Left::OnTheGround]));
 }
@@ -105,9 +108,9 @@ fn after_a_panic_of_the_tick_the_autopilot_takes_over_or_else_a_new_controller_l
         "onboard={link='mavlink://127.0.0.1:0', mavlink.throttle.hover=0.2}",
         "supervisor={auto_start=true, fence={min=[-5, -5, 0], max=[5, 5, 5]}}",
     ];
-    assert_eq!(fly(Fault::Panics(1), &autopilot, Ground::serve), (false, vec![Left::InTheAir]));
-    assert_eq!(fly(Fault::Panics(1), &[], Ground::serve), (false, vec![Left::InTheAir, Left::OnTheGround]));
-    assert_eq!(fly(Fault::Panics(9), &[], Ground::serve), (false, vec![Left::InTheAir, Left::InTheAir]));
+    assert_eq!(fly(Fault::Panics(1), &autopilot, Housekeeping::poll), (false, vec![Left::InTheAir]));
+    assert_eq!(fly(Fault::Panics(1), &[], Housekeeping::poll), (false, vec![Left::InTheAir, Left::OnTheGround]));
+    assert_eq!(fly(Fault::Panics(9), &[], Housekeeping::poll), (false, vec![Left::InTheAir, Left::InTheAir]));
 }
 
 #[test]
@@ -122,10 +125,11 @@ fn once_the_autopilot_shows_itself_a_simulator_the_flight_is_a_rehearsal() {
     document.put("onboard.model", path.to_str().unwrap());
 
     let (mut notify, notices) = RingBuffer::new(1);
-    let (mut ground, _cockpit) = Ground::new(Configuration::read(document).unwrap(), Some(&log), notices).unwrap();
+    let (mut housekeeping, _control_loop) =
+        Housekeeping::new(Configuration::read(document).unwrap(), Some(&log), notices).unwrap();
     assert!(notify.push(Notice::Simulated).is_ok());
-    ground.serve(&Counters::default());
-    ground.finish(&Counters::default());
+    housekeeping.poll(&Counters::default());
+    housekeeping.end_flight(&Counters::default());
 
     let log = Reader::open(&log).unwrap();
     let first = log.setup.clone();

@@ -1,21 +1,21 @@
-//! How much of the disk logs may use. When it is used up, recording stops. Nothing is ever deleted.
+//! Limits the disk space that logs may use. At a limit, recording stops. Nothing is ever deleted.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 const MEGABYTE: f64 = 1e6;
-/// In megabytes: about 50 hours of a multirotor at 100 Hz.
+/// In megabytes. It holds about 50 hours of a multirotor's flight at 100 Hz.
 pub(crate) const DEFAULT_CAP: f64 = 10_000.0;
-/// In megabytes: room for the system's own logs, and for the kept model.
+/// In megabytes. It leaves room for the operating system's own logs, and for the model cache.
 pub(crate) const DEFAULT_RESERVE: f64 = 200.0;
 
 #[derive(Clone, Debug)]
 pub struct Quota {
-    /// The most megabytes of logs.
+    /// The largest total size of the logs, MB.
     pub cap: f64,
-    /// The megabytes that stay free on the disk.
+    /// How much of the disk must stay free, MB.
     pub reserve: f64,
-    /// The folder whose logs share the cap. Without one, the cap is for the one log.
+    /// The folder whose logs share the cap. Without one, the cap applies to a single log.
     pub shared_in: Option<PathBuf>,
 }
 
@@ -25,8 +25,8 @@ impl Default for Quota {
     }
 }
 
-/// The bytes that may still be written, and the limit that sets them, as a sentence.
-pub(super) struct Room {
+/// How many bytes may still be written, and a sentence that names the limit which is nearest.
+pub(super) struct FreeSpace {
     pub bytes: f64,
     pub limit: String,
 }
@@ -38,12 +38,12 @@ fn size_of_logs(folder: &Path) -> u64 {
 }
 
 impl Quota {
-    /// For a log that has `written` bytes, on the disk of `neighbour`.
-    pub(super) fn room(&self, neighbour: &File, written: u64) -> Room {
+    /// The space that is left for a log of `written` bytes, on the disk that holds `file_on_disk`.
+    pub(super) fn space(&self, file_on_disk: &File, written: u64) -> FreeSpace {
         let Self { cap, reserve, shared_in } = self;
         let under_cap = cap * MEGABYTE - shared_in.as_deref().map_or(written, size_of_logs) as f64;
-        // A file system that reports no size, as some network ones do, has no reserve.
-        let disk = rustix::fs::fstatvfs(neighbour).ok().filter(|disk| disk.f_blocks > 0);
+        // Some network file systems report no size. The reserve cannot be applied to those.
+        let disk = rustix::fs::fstatvfs(file_on_disk).ok().filter(|disk| disk.f_blocks > 0);
         let over_reserve =
             disk.map_or(f64::INFINITY, |disk| disk.f_bavail as f64 * disk.f_frsize as f64 - reserve * MEGABYTE);
         let limit = match shared_in {
@@ -53,7 +53,7 @@ impl Quota {
             Some(folder) => format!("the logs in {} have reached onboard.log_cap_mb, {cap} MB", folder.display()),
             None => format!("it has reached onboard.log_cap_mb, {cap} MB"),
         };
-        Room { bytes: under_cap.min(over_reserve), limit }
+        FreeSpace { bytes: under_cap.min(over_reserve), limit }
     }
 }
 

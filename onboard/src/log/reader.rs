@@ -1,4 +1,4 @@
-//! Reads a log from start to end, a chunk at a time. One that was cut off ends at its last whole chunk.
+//! Reads a log from start to end, one chunk at a time. A log that was cut off is read up to its last complete chunk.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,15 +10,15 @@ use dmrac_proto::{log, v1};
 use mcap::records::Record;
 use mcap::sans_io::linear_reader::{LinearReadEvent, LinearReader, LinearReaderOptions};
 
-use super::{Entry, TOPICS};
+use super::entry::{Entry, TOPICS};
 
-/// More than a chunk with the largest model or list of waypoints.
+/// Keeps a damaged length from exhausting the memory. It exceeds a chunk with the largest model or list of waypoints.
 const MAX_RECORD_BYTES: usize = 256 << 20;
 
 struct Entries {
     file: BufReader<File>,
     records: LinearReader,
-    /// Each channel's place in [`TOPICS`].
+    /// The index in [`TOPICS`] of each MCAP channel.
     topics: BTreeMap<u16, usize>,
 }
 
@@ -48,11 +48,11 @@ impl Entries {
     }
 }
 
-/// Gives the entries after the first. Errors name the file.
+/// Iterates over the entries that follow the first one, which is `setup`. Errors name the file.
 pub struct Reader {
     pub path: PathBuf,
     pub setup: v1::Setup,
-    /// Whether it lacks its ending, as after a crash or while it is being written.
+    /// Whether the file lacks its ending, as it does after a crash or while it is being written.
     pub cut_off: bool,
     entries: Option<Entries>,
     ticks: u64,
@@ -104,7 +104,7 @@ impl Iterator for Reader {
         let error = match self.entries.as_mut()?.next() {
             Ok(mut entry) => {
                 if let Some(Entry::Tick(tick)) = &mut entry {
-                    // After ticks that were not recorded, nothing follows on.
+                    // A zero interval tells whoever learns from the log that ticks are missing before this one.
                     let gap = std::mem::replace(&mut self.next_number, tick.number.wrapping_add(1)) != tick.number;
                     tick.interval.iter_mut().filter(|_| gap).for_each(|interval| interval.dt = 0.0);
                     self.ticks += 1;

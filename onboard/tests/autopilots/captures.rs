@@ -1,16 +1,17 @@
 //! Flights of the real firmwares' simulator builds, which are not part of the project. `DMRAC_CAPTURES` names their
 //! folder. In a `.tlog`, each frame follows a big-endian u64 of Unix microseconds.
 
-use dmrac_onboard::mavlink::{Notice, Outbox, Plan, Protocol};
+use dmrac_onboard::link::Notice;
+use dmrac_onboard::link::mavlink::{MavlinkConfig, Outbox, Protocol};
 use dmrac_proto::autopilot::dialect::MavMessage;
 use dmrac_proto::autopilot::{self, Firmware, MavlinkReader};
 
-struct Nowhere;
+struct Discard;
 
-impl Outbox for Nowhere {
+impl Outbox for Discard {
     fn send(&mut self, _: &[u8]) {}
 
-    fn tell(&mut self, _: Notice) {}
+    fn notify(&mut self, _: Notice) {}
 }
 
 /// Each frame, with its seconds since the first.
@@ -40,7 +41,7 @@ fn real_flights_give_the_right_modes_and_times() {
         ("px4-1.16.1.tlog", Firmware::Px4, [2.91, 6.78, 7.64], [3.50, 11.70], 10.71),
     ];
     for (name, firmware, switches, lifts, cut) in flights {
-        let mut protocol = Protocol::new(Plan::default());
+        let mut protocol = Protocol::new(MavlinkConfig::default());
         let (mut obeyed, mut landed, mut thrusts, mut oldest) = (Vec::new(), Vec::new(), Vec::new(), 0.0_f64);
         // One reader takes the whole stream, and each frame must come out as soon as it has gone in.
         let mut reader = MavlinkReader::new(std::collections::VecDeque::new());
@@ -50,8 +51,8 @@ fn real_flights_give_the_right_modes_and_times() {
             if let MavMessage::SET_ATTITUDE_TARGET(setpoint) = &message {
                 thrusts.push((t, setpoint.thrust > 0.0));
             }
-            protocol.take(header, &message, t, &mut Nowhere);
-            if let Some((_, state)) = protocol.poll(None, t, &mut Nowhere) {
+            protocol.receive(header, &message, t, &mut Discard);
+            if let Some((_, state)) = protocol.poll(None, t, &mut Discard) {
                 obeyed.push((t, state.situation.obeyed == Some(true)));
                 landed.extend(state.situation.landed.map(|landed| (t, landed)));
                 oldest = oldest.max(state.situation.age);

@@ -1,14 +1,14 @@
-//! Ordinary flights, and faults of the link that must not disturb them.
+//! Tests ordinary flights, and faults of the link that must not disturb them.
 
 use dmrac_control::status::{FallbackLevel, Order, Phase};
-use dmrac_onboard::mavlink::Notice;
+use dmrac_onboard::link::Notice;
 use dmrac_proto::autopilot::dialect::*;
 use dmrac_proto::autopilot::{Firmware, MavHeader};
 use dmrac_sim_bridge::autopilot::Aiding;
 
-use crate::rig::{BOTH, Quirks, Rig, configuration, without_feed};
+use crate::rig::{BOTH, Rig, Variations, configuration, without_feed};
 
-/// Flies on, and returns the largest error. It must stay on its mission throughout.
+/// Flies for `seconds`, and returns the largest tracking error. The vehicle must stay on its mission throughout.
 fn worst_error(rig: &mut Rig, seconds: f64) -> f64 {
     let step = |_| {
         rig.step();
@@ -52,9 +52,9 @@ fn a_take_off_that_is_ordered_as_arducopter_arms_waits_for_its_motors() {
 }
 
 #[test]
-fn a_thrust_curve_that_nobody_corrects_is_flown() {
-    let quirks = Quirks { curve: 0.8, ..Quirks::default() };
-    let mut rig = Rig::with(Firmware::Px4, configuration(&[]).unwrap(), quirks).launched();
+fn it_flies_with_an_uncorrected_thrust_curve() {
+    let variations = Variations { curve: 0.8, ..Variations::default() };
+    let mut rig = Rig::with(Firmware::Px4, configuration(&[]).unwrap(), variations).launched();
     assert!(worst_error(&mut rig, 6.0) < 0.1);
 }
 
@@ -92,8 +92,8 @@ fn an_autopilot_whose_clock_runs_one_percent_slow_is_flown_for_a_minute() {
 }
 
 #[test]
-fn one_wild_stamp_or_status_or_a_number_that_is_not_finite_does_no_harm() {
-    // Each changes a message and says so, or leaves it alone.
+fn one_corrupt_stamp_or_status_or_a_number_that_is_not_finite_does_no_harm() {
+    // Each fault corrupts a message of one type, and returns whether it did.
     type Fault = Box<dyn Fn(&mut MavMessage) -> bool>;
     let stamp = |error: f64, of_position: bool| -> Fault {
         let shifted = move |milliseconds: u32| (f64::from(milliseconds) + 1e3 * error) as u32;
@@ -150,7 +150,7 @@ fn one_wild_stamp_or_status_or_a_number_that_is_not_finite_does_no_harm() {
 }
 
 #[test]
-fn one_wild_attitude_does_not_reach_the_throttle_through_the_angle_boost() {
+fn one_corrupt_attitude_does_not_reach_the_throttle_through_the_angle_boost() {
     let mut rig = Rig::flying(Firmware::ArduCopter);
     let (fault, mut done) = (rig.now(), false);
     rig.downlink = Box::new(move |message| {

@@ -1,4 +1,4 @@
-//! Handing back is calm, and final until the pilot acts.
+//! Tests that a hand-back brings the vehicle safely to rest, and that dmrac stays out until the pilot acts.
 
 use dmrac_control::Command;
 use dmrac_control::signal::Steering;
@@ -8,9 +8,9 @@ use dmrac_proto::autopilot::dialect::*;
 use dmrac_sim_bridge::autopilot::Aiding;
 use nalgebra::Vector3;
 
-use crate::rig::{BOTH, HOVER, Quirks, Rig, configuration, without_feed};
+use crate::rig::{BOTH, HOVER, Rig, Variations, configuration, without_feed};
 
-/// From up to 1.5 m/s, it comes to rest near where it is now, in the wind, without a steep tilt.
+/// The vehicle must come to rest near where it is, from up to 1.5 m/s and in the wind, without a steep tilt.
 fn assert_holds(rig: &mut Rig) {
     let start = rig.position();
     rig.run(4.5);
@@ -24,14 +24,14 @@ fn lose_poses(rig: &mut Rig) {
     assert!(rig.until("the hand-back", 1.0, |rig| rig.phase() == Phase::HandedBack) < 0.13);
 }
 
-/// Lands, until the thrust has just fallen to zero.
+/// Orders a landing, and returns as soon as the thrust has fallen to zero.
 fn touch_down(rig: &mut Rig) {
     rig.order(Order::Land);
     let is_idle = |message: &_| matches!(message, MavMessage::SET_ATTITUDE_TARGET(data) if data.thrust < 0.01);
     rig.until("the touchdown", 10.0, |rig| rig.sent.last().is_some_and(|(_, message)| is_idle(message)));
 }
 
-/// Nothing is sent for 5 s, and the supervisor does not fly.
+/// For 5 s, no setpoint may be sent and the supervisor must not be flying.
 fn assert_silent(rig: &mut Rig) {
     let start = rig.now();
     rig.run(5.0);
@@ -101,7 +101,8 @@ fn a_hand_back_is_level_at_the_hover_throttle_and_survives_the_loss_of_most_fram
 
 #[test]
 fn px4_never_keeps_the_controllers_last_body_rate_while_it_has_not_noticed_the_hand_back() {
-    // The faults fall on every part of PX4's half second, and the last command is a fast roll.
+    // The faults cover the whole half second between PX4's checks of the setpoints' kind, and
+    // the last command is a fast roll.
     for wait in [0.0, 0.1, 0.2, 0.3, 0.4] {
         let mut rig = Rig::flying(Firmware::Px4);
         rig.run(wait);
@@ -114,7 +115,7 @@ fn px4_never_keeps_the_controllers_last_body_rate_while_it_has_not_noticed_the_h
 }
 
 #[test]
-fn what_precedes_the_controllers_commands_to_px4_is_of_their_kind() {
+fn px4s_standby_setpoints_are_of_the_same_kind_as_the_controllers_commands() {
     for (assignments, mask) in [(&[][..], 128), (&["multirotor.command='attitude'", "multirotor.attitude_lag=0.15"], 7)]
     {
         let mut rig = Rig::new(Firmware::Px4, assignments).launched();
@@ -131,7 +132,8 @@ fn without_a_position_the_hand_back_is_level_and_then_silent_so_that_the_autopil
     for firmware in BOTH {
         let configuration = configuration(&["onboard.mavlink.forward_pose=false"]).unwrap();
         let mut rig =
-            Rig::with(firmware, configuration, Quirks { aiding: Some(Aiding::Poses), ..Quirks::default() }).launched();
+            Rig::with(firmware, configuration, Variations { aiding: Some(Aiding::Poses), ..Variations::default() })
+                .launched();
         lose_poses(&mut rig);
         rig.run(0.1);
         assert_silent(&mut rig);
@@ -140,7 +142,7 @@ fn without_a_position_the_hand_back_is_level_and_then_silent_so_that_the_autopil
 }
 
 #[test]
-fn lost_heartbeats_are_a_hand_back() {
+fn lost_heartbeats_cause_a_hand_back() {
     for firmware in BOTH {
         let mut rig = Rig::flying(firmware);
         rig.downlink = Box::new(|message| !matches!(message, MavMessage::HEARTBEAT(_) | MavMessage::CURRENT_MODE(_)));
@@ -154,7 +156,7 @@ fn lost_heartbeats_are_a_hand_back() {
 }
 
 #[test]
-fn an_estimate_that_the_autopilot_no_longer_vouches_for_is_not_flown_on() {
+fn an_estimate_that_the_autopilot_reports_invalid_ends_the_flight() {
     for firmware in BOTH {
         let mut rig = without_feed(firmware, Aiding::Own).launched();
         rig.downlink = Box::new(|message| {

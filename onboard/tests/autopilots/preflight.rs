@@ -1,4 +1,4 @@
-//! What is read from the autopilot, and what is refused.
+//! Tests the pre-flight check: what it reads from the autopilot, and when it refuses to fly.
 
 use dmrac_control::status::{Order, Phase};
 use dmrac_proto::autopilot::Firmware::{self, ArduCopter, Px4};
@@ -7,7 +7,7 @@ use dmrac_sim_bridge::autopilot::Aiding;
 
 use crate::rig::{BOTH, Rig, configuration, without_feed};
 
-/// The pilot and the operator do all that would start a flight. It must stay down, and say these words once.
+/// Does everything that would start a flight. The vehicle must stay on the ground, and one warning must contain `words`.
 fn assert_refused(rig: &mut Rig, words: &str) {
     rig.engage();
     rig.order(Order::Mission);

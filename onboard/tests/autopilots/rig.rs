@@ -7,7 +7,8 @@ use dmrac_control::signal::{MultirotorInput, Situation};
 use dmrac_control::status::{Order, Phase, Status};
 use dmrac_control::{Command, Controller, GRAVITY, Input};
 use dmrac_onboard::Configuration;
-use dmrac_onboard::mavlink::{Notice, Outbox, Plan, Protocol, Severity};
+use dmrac_onboard::link::mavlink::{MavlinkConfig, Outbox, Protocol};
+use dmrac_onboard::link::{Notice, Severity};
 use dmrac_proto::autopilot::dialect::MavMessage;
 use dmrac_proto::autopilot::{self, Firmware, MavHeader, MavlinkReader, Throttle};
 use dmrac_settings::{Document, Kind};
@@ -29,18 +30,18 @@ const SETUP: &str = "
     sensors = { position = 0.0003, velocity = 0.01, attitude = 0.002, body_rate = 0.01 }
 ";
 
-/// Both have their room from the start.
-struct Mail {
+/// The link's frames and notices. Both lists are allocated in advance, so that the link can be checked for allocations.
+struct Outputs {
     frames: Vec<ArrayVec<u8, 280>>,
     notices: Vec<Notice>,
 }
 
-impl Outbox for Mail {
+impl Outbox for Outputs {
     fn send(&mut self, frame: &[u8]) {
         self.frames.push(frame.try_into().unwrap());
     }
 
-    fn tell(&mut self, notice: Notice) {
+    fn notify(&mut self, notice: Notice) {
         self.notices.push(notice);
     }
 }
@@ -50,10 +51,10 @@ pub type Channel = Box<dyn FnMut(&mut MavMessage) -> bool>;
 
 /// How an autopilot differs from the usual one.
 #[derive(Default)]
-pub struct Quirks<'a> {
-    /// Of its parameters.
+pub struct Variations<'a> {
+    /// Parameters that differ from the safe ones.
     pub changes: &'a [(&'a str, f64)],
-    /// Usually it depends on poses if it is to be sent any.
+    /// The source of its position. By default that is the forwarded poses, if the link forwards any.
     pub aiding: Option<Aiding>,
     /// The motors' thrust curve, which it does not correct.
     pub curve: f64,
@@ -67,9 +68,9 @@ pub struct Rig {
     controller: Controller,
     filter: PoseFilter,
     fix: Option<Fix>,
-    mail: Mail,
+    outputs: Outputs,
     from_autopilot: Vec<Vec<u8>>,
-    /// What becomes of the true pose, of the autopilot's messages and of ours.
+    /// These can corrupt or drop the true pose, the autopilot's messages and dmrac's messages.
     pub feed: Box<dyn FnMut(Pose) -> Option<Pose>>,
     pub downlink: Channel,
     pub uplink: Channel,
@@ -82,7 +83,7 @@ pub struct Rig {
     /// Every message that the link sent, with its time.
     pub sent: Vec<(f64, MavMessage)>,
     state: Option<MultirotorInput>,
-    /// Of the last state that the link gave the controller.
+    /// The situation in the last state that the link gave the controller.
     pub situation: Situation,
     /// The largest tilt since it was last set to zero, degrees.
     pub steepest: f64,
@@ -101,32 +102,32 @@ fn decode(frame: &[u8]) -> (MavHeader, MavMessage) {
 impl Rig {
     /// The preset `arena`, with these changes.
     pub fn new(firmware: Firmware, assignments: &[&str]) -> Self {
-        Self::with(firmware, configuration(assignments).unwrap(), Quirks::default())
+        Self::with(firmware, configuration(assignments).unwrap(), Variations::default())
     }
 
-    pub fn with(firmware: Firmware, configuration: Configuration, quirks: Quirks) -> Self {
-        let Quirks { changes, aiding, curve } = quirks;
+    pub fn with(firmware: Firmware, configuration: Configuration, variations: Variations) -> Self {
+        let Variations { changes, aiding, curve } = variations;
         let mut setup: toml::Table = SETUP.parse().unwrap();
         setup.insert("quadrotor".into(), Document::load(Kind::Quadrotor, "hummingbird").unwrap().table.into());
         let mut simulation = Simulation::new(&setup.try_into::<Setup>().unwrap(), &configuration.control, 1).unwrap();
         let mut parameters = Parameters::new(firmware, HOVER, curve == 0.0);
         changes.iter().for_each(|(name, value)| parameters.set(name, *value).unwrap());
-        let plan = Plan::of(&configuration);
+        let link = MavlinkConfig::of(&configuration.link()).unwrap();
         let mount = Mount {
             throttle: Throttle { hover: HOVER, curve },
             weight: 0.5 * GRAVITY,
-            attitude_lag: plan.airframe.as_ref().unwrap().attitude_lag,
-            aiding: aiding.unwrap_or(if plan.settings.forward_pose { Aiding::Poses } else { Aiding::Own }),
+            attitude_lag: link.airframe.as_ref().unwrap().attitude_lag,
+            aiding: aiding.unwrap_or(if link.settings.forward_pose { Aiding::Poses } else { Aiding::Own }),
         };
         Self {
             autopilot: Autopilot::mount(parameters, mount, &mut simulation).unwrap(),
-            protocol: Protocol::new(plan),
+            protocol: Protocol::new(link),
             controller: Controller::new(&configuration.control, None).unwrap().0,
             configuration,
             simulation,
             filter: PoseFilter::default(),
             fix: None,
-            mail: Mail { frames: Vec::with_capacity(1000), notices: Vec::with_capacity(1000) },
+            outputs: Outputs { frames: Vec::with_capacity(1000), notices: Vec::with_capacity(1000) },
             from_autopilot: Vec::new(),
             feed: Box::new(Some),
             downlink: Box::new(|_| true),
@@ -144,10 +145,14 @@ impl Rig {
 
     /// The preset `arena`, and an autopilot with this parameter.
     pub fn with_parameter(firmware: Firmware, name: &str, value: f64) -> Self {
-        Self::with(firmware, configuration(&[]).unwrap(), Quirks { changes: &[(name, value)], ..Quirks::default() })
+        Self::with(
+            firmware,
+            configuration(&[]).unwrap(),
+            Variations { changes: &[(name, value)], ..Variations::default() },
+        )
     }
 
-    /// One that is on its figure 8, at speed.
+    /// A vehicle that is flying its figure 8 at full speed.
     pub fn flying(firmware: Firmware) -> Self {
         Self::new(firmware, &[]).launched()
     }
@@ -162,7 +167,8 @@ impl Rig {
         self
     }
 
-    /// The pilot waits a little, arms, switches, and waits for ArduCopter's motors. Returns whether the autopilot took the switch.
+    /// Acts as the pilot: arms, switches to the external mode, and waits for ArduCopter's motors to start. Returns
+    /// whether the autopilot accepted the switch.
     pub fn engage(&mut self) -> bool {
         self.run(3.0);
         self.autopilot.arm();
@@ -173,7 +179,7 @@ impl Rig {
 
     /// Starts another daemon in place of this one.
     pub fn restart(&mut self) {
-        self.protocol = Protocol::new(Plan::of(&self.configuration));
+        self.protocol = Protocol::new(MavlinkConfig::of(&self.configuration.link()).unwrap());
         self.controller = Controller::new(&self.configuration.control, None).unwrap().0;
         self.from_autopilot.clear();
         (self.running, self.ticking) = (true, true);
@@ -223,7 +229,7 @@ impl Rig {
     }
 
     pub fn notices(&self) -> &[Notice] {
-        &self.mail.notices
+        &self.outputs.notices
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -246,13 +252,13 @@ impl Rig {
         (0..(seconds / self.simulation.period()).round() as u32).for_each(|_| self.step());
     }
 
-    /// Returns the seconds that it took.
-    pub fn until(&mut self, what: &str, patience: f64, mut done: impl FnMut(&mut Self) -> bool) -> f64 {
+    /// Steps until `done`, and returns the seconds that this took.
+    pub fn until(&mut self, what: &str, timeout: f64, mut done: impl FnMut(&mut Self) -> bool) -> f64 {
         let start = self.now();
         while !done(self) {
             assert!(
-                self.now() < start + patience,
-                "waited in vain for {what}: {:?} {:?}",
+                self.now() < start + timeout,
+                "timed out waiting for {what}: {:?} {:?}",
                 self.status(),
                 self.warnings()
             );
@@ -277,9 +283,9 @@ impl Rig {
                 messages.iter().for_each(|(header, message)| self.hear(*header, message));
                 self.poll();
             });
-            assert_eq!(calls, 0, "the tick's thread allocated at {now} s");
+            assert_eq!(calls, 0, "the real-time thread allocated at {now} s");
         }
-        for frame in self.mail.frames.drain(..) {
+        for frame in self.outputs.frames.drain(..) {
             let (_, mut message) = decode(&frame);
             if (self.uplink)(&mut message) {
                 self.autopilot.take(&frame, &mut self.from_autopilot);
@@ -293,19 +299,19 @@ impl Rig {
     }
 
     pub fn hear(&mut self, header: MavHeader, message: &MavMessage) {
-        self.protocol.take(header, message, self.now(), &mut self.mail);
+        self.protocol.receive(header, message, self.now(), &mut self.outputs);
         self.poll();
     }
 
     fn poll(&mut self) {
         let (now, fix) = (self.now(), self.fix.filter(|_| self.configuration.onboard.pose.is_some()));
-        let Some((stamp, state)) = self.protocol.poll(fix, now, &mut self.mail).filter(|_| self.ticking) else {
+        let Some((stamp, state)) = self.protocol.poll(fix, now, &mut self.outputs).filter(|_| self.ticking) else {
             return;
         };
         self.situation = state.situation;
         if let Ok(command) = self.controller.tick(stamp, &Input::Multirotor(state)).map(|output| output.command) {
             let command = self.extra_command.take().unwrap_or(command);
-            self.protocol.command(&command, self.controller.status().phase, now, &mut self.mail);
+            self.protocol.command(&command, self.controller.status().phase, now, &mut self.outputs);
         }
     }
 }
@@ -314,5 +320,5 @@ impl Rig {
 pub fn without_feed(firmware: Firmware, aiding: Aiding) -> Rig {
     let mut configuration = configuration(&["onboard.mavlink.forward_pose=false"]).unwrap();
     configuration.onboard.pose = None;
-    Rig::with(firmware, configuration, Quirks { aiding: Some(aiding), ..Quirks::default() })
+    Rig::with(firmware, configuration, Variations { aiding: Some(aiding), ..Variations::default() })
 }

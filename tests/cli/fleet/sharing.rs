@@ -86,11 +86,11 @@ fn a_model_that_most_vehicles_turn_down_is_withdrawn() {
         || lab.status()["vehicles"].as_array().map(|all| all.iter().filter(|one| one["phase"] == "mission").count());
     wait_until("all three flew", || flying() == Some(3));
     assert_eq!([lab.import(), lab.import()], [1, 2]);
-    vehicles[0].uplink.judge(Verdict { version: 2, opinion: Opinion::Harmed.into() });
+    vehicles[0].uplink.send_verdict(Verdict { version: 2, opinion: Opinion::Harmed.into() });
     wait_until("one had complained", || lab.status()["history"][1]["harmed"] == 1);
     assert_eq!(lab.status()["model_version"], 2);
     wait_until("the third was told", || {
-        vehicles[1].uplink.judge(Verdict { version: 2, opinion: Opinion::Rejected.into() });
+        vehicles[1].uplink.send_verdict(Verdict { version: 2, opinion: Opinion::Rejected.into() });
         vehicles[2].version() == 1
     });
     assert_eq!(vehicles[2].offer.as_ref().unwrap().withdrawn, [2]);

@@ -1,8 +1,9 @@
-//! Decides which setpoints may go to the autopilot. The pilot gives control to dmrac, and only the pilot gives it again.
+//! A state machine that decides which setpoints may go to the autopilot. Only the pilot can give control to dmrac, and
+//! after a hand-back only the pilot can give it again.
 //!
-//! PX4 enters Offboard only while setpoints stream, so it gets harmless ones in standby. But when its failsafe has taken
-//! it out of Offboard, it returns there by itself as soon as they stream again. So the stream stays off until the pilot
-//! has chosen another mode, or the vehicle has disarmed.
+//! PX4 enters Offboard only while setpoints are streaming, so it gets harmless ones in standby. But once its failsafe
+//! has taken it out of Offboard, it would return there by itself as soon as setpoints stream again. So after a
+//! hand-back the stream stays off until the pilot has chosen another mode, or the vehicle has disarmed.
 
 use dmrac_control::status::Phase;
 use dmrac_proto::autopilot::Firmware;
@@ -10,64 +11,66 @@ use dmrac_proto::autopilot::Firmware;
 use super::session::Session;
 use super::setpoints::{self, Setpoint};
 
-/// Seconds between the setpoints that are repeated without a tick.
-const REPEAT: f64 = 0.015;
-/// Seconds without a tick after which zero thrust is repeated.
-const IDLE_REPEAT: f64 = 0.04;
-/// A hand-back begins with this many level setpoints, which end the last command whatever the autopilot knows.
+/// Seconds between the setpoints of a hand-back, which are sent without the controller. The link polls at least every
+/// 10 ms, so they go out at 50 Hz or more.
+const REPEAT_PERIOD: f64 = 0.015;
+/// On the ground, zero thrust is repeated if the controller has sent nothing for this many seconds. That is well within
+/// the shortest time-out that the pre-flight check allows.
+const IDLE_REPEAT_PERIOD: f64 = 0.04;
+/// A hand-back begins with this many level setpoints, in case one is lost. They cancel the last command even if the
+/// autopilot has no position.
 const LEVEL_SETPOINTS: u32 = 3;
-/// ArduCopter then gets this many setpoints of zero velocity, about a second's worth, and keeps the last for good.
+/// ArduCopter then gets this many setpoints of zero velocity, which take about a second. It keeps the last one.
 const ARDUCOPTER_HOLDS: u32 = 50;
-/// PX4's hand-back ends this many seconds short of its time-out. The fault may have cut the link that much earlier, and
-/// a setpoint that came after the failsafe would bring Offboard back.
+/// PX4's hand-back ends this many seconds before its time-out. The fault may have cut the link that much earlier than
+/// dmrac knows, and a setpoint that arrived after the failsafe would bring Offboard back.
 const PX4_MARGIN: f64 = 0.15;
-/// Seconds of that time that are kept for the level setpoints.
+/// Righting stops this many seconds before the hand-back ends, which leaves time for the level setpoints.
 const RIGHTING_RESERVE: f64 = 0.08;
-/// A vehicle that has stayed at rest on little thrust for this many seconds is standing, although its autopilot needs
-/// longer to say so. In the air it would have gathered 0.7 m/s.
-const STANDING: f64 = 0.15;
-/// An autopilot that has been silent for this many seconds may not hear us either.
-const CONTACT: f64 = 0.2;
+/// A vehicle that has stayed at rest on low thrust for this many seconds is on the ground, although its autopilot needs
+/// longer to say so. In the air it would have reached 0.7 m/s.
+const STANDING_SECONDS: f64 = 0.15;
+/// An autopilot that has been silent for this many seconds may not be receiving either, so setpoints that are sent
+/// meanwhile are not counted.
+const CONTACT_TIMEOUT: f64 = 0.2;
 
-/// What answers a state.
+/// What to send in reply to a state.
 pub(super) enum Answer {
     Nothing,
     /// The controller's command.
     Command,
+    /// A setpoint that the link makes itself.
     Own(Setpoint),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// The autopilot is not following us.
+    /// The autopilot is not following dmrac's setpoints.
     Standby,
-    /// It follows zero thrust.
+    /// The autopilot is following setpoints of zero thrust.
     Idle,
-    /// It follows the controller. `lifted` says whether it has reported leaving the ground.
-    Flying {
-        lifted: bool,
-    },
-    /// Since this time, with this many setpoints so far.
-    HandingBack {
-        since: f64,
-        sent: u32,
-    },
+    /// The autopilot is following the controller. `lifted` says whether it has reported leaving the ground.
+    Flying { lifted: bool },
+    /// The last command went out at `since`, and `sent` setpoints of the hand-back have followed it.
+    HandingBack { since: f64, sent: u32 },
+    /// The hand-back is over, and nothing more is sent.
     Silent,
 }
 
 pub(super) struct Authority {
     stage: Stage,
-    /// Whether control was given back, and the autopilot has not left our mode since.
+    /// Whether control was handed back, and the autopilot has not left the external mode since.
     pub handed_back: bool,
-    /// Whether the autopilot is in our mode, or would enter it, without the pilot's having chosen that afresh.
+    /// Whether the autopilot is in the external mode, or would enter it, although the pilot has not newly chosen that.
     pub awaits_pilot: bool,
     saw_failsafe: bool,
-    /// Whether its mode and its landed state have both been known.
-    acquainted: bool,
-    /// Whether it has left our mode since the last state went to the supervisor, which must learn of that.
+    /// Whether the autopilot has reported both its mode and its landed state.
+    status_known: bool,
+    /// Whether the autopilot has left the external mode since the last state went to the supervisor, which must learn
+    /// of even a brief interruption.
     interrupted: bool,
     last_sent: f64,
-    /// From when until when the vehicle has been at rest on little thrust, if it was at the last fresh state.
+    /// The first and the last time of the present spell of rest on low thrust, if there is one.
     rest: Option<(f64, f64)>,
 }
 
@@ -78,7 +81,7 @@ impl Authority {
             handed_back: false,
             awaits_pilot: false,
             saw_failsafe: false,
-            acquainted: false,
+            status_known: false,
             interrupted: false,
             last_sent: f64::MIN,
             rest: None,
@@ -89,7 +92,7 @@ impl Authority {
         matches!(self.stage, Stage::Flying { .. })
     }
 
-    /// Whether the vehicle depends on our commands, as it does not while it is still on the ground.
+    /// Whether the vehicle has left the ground, and depends on dmrac's commands.
     pub fn is_airborne(&self) -> bool {
         self.stage == Stage::Flying { lifted: true }
     }
@@ -99,63 +102,69 @@ impl Authority {
     }
 
     fn is_obeyed(&self, session: &Session) -> bool {
-        self.acquainted && session.telemetry.armed && session.telemetry.in_our_mode() && !self.awaits_pilot
+        self.status_known && session.telemetry.armed && session.telemetry.in_external_mode() && !self.awaits_pilot
     }
 
-    /// Whether the autopilot follows us, for the state that goes to the supervisor now.
+    /// Whether the autopilot has followed dmrac ever since the last call. The answer goes to the supervisor with the
+    /// state.
     pub fn report_obeyed(&mut self, session: &Session) -> bool {
         !std::mem::take(&mut self.interrupted) && self.is_obeyed(session)
     }
 
-    /// Follows the autopilot's mode.
+    /// Updates the stage from the autopilot's reported mode.
     pub fn observe(&mut self, session: &Session, now: f64) {
         let telemetry = &session.telemetry;
-        let (px4, ours) = (telemetry.firmware == Firmware::Px4, telemetry.in_our_mode());
-        if let Some(landed) = telemetry.landed.value.filter(|_| !self.acquainted) {
-            // It was already flying in our mode, so whoever chose that mode did not choose it for this daemon.
-            (self.acquainted, self.awaits_pilot) = (true, self.awaits_pilot || (ours && !landed));
+        let (px4, external) = (telemetry.firmware == Firmware::Px4, telemetry.in_external_mode());
+        if let Some(landed) = telemetry.landed.value.filter(|_| !self.status_known) {
+            // If it is already flying in the external mode, the pilot chose that mode for an earlier daemon, and not
+            // for this one.
+            (self.status_known, self.awaits_pilot) = (true, self.awaits_pilot || (external && !landed));
         }
         if let Stage::Flying { lifted } = &mut self.stage {
             *lifted |= !telemetry.has_landed(now);
-            // This process was not run, or no state came, for so long that the autopilot has stopped following it.
+            // This process was stalled, or no state came, for so long that the autopilot has timed out.
             if now - self.last_sent > timeout(session) {
                 self.hand_back(session, now);
             }
         }
-        if !(telemetry.armed && ours) && (self.stage != Stage::Standby || self.handed_back) {
+        if !(telemetry.armed && external) && (self.stage != Stage::Standby || self.handed_back) {
             let timed_out = now - self.last_sent > timeout(session);
             self.awaits_pilot |= px4 && (self.handed_back || timed_out);
             (self.stage, self.handed_back, self.interrupted) = (Stage::Standby, false, true);
         }
-        if !telemetry.armed || (!px4 && !ours) {
+        if !telemetry.armed || (!px4 && !external) {
             (self.awaits_pilot, self.saw_failsafe) = (false, false);
-        } else if !ours {
-            // An older PX4 does not report the pilot's choice, but its failsafe ends when the pilot makes one.
+        } else if !external {
+            // An older PX4 does not report the pilot's choice of mode, but its failsafe ends when the pilot makes one.
             let failsafe_ended =
                 std::mem::replace(&mut self.saw_failsafe, telemetry.in_failsafe) && !telemetry.in_failsafe;
-            self.awaits_pilot =
-                telemetry.pilot_chose_ours.unwrap_or(telemetry.in_failsafe || (self.awaits_pilot && !failsafe_ended));
+            self.awaits_pilot = telemetry
+                .pilot_chose_external
+                .unwrap_or(telemetry.in_failsafe || (self.awaits_pilot && !failsafe_ended));
         }
     }
 
-    /// Says whether the vehicle is at rest on little thrust.
+    /// Notes whether the vehicle is at rest on low thrust.
     pub fn note_rest(&mut self, resting: bool, now: f64) {
         self.rest = resting.then(|| (self.rest.map_or(now, |(since, _)| since), now));
     }
 
-    /// Gives up control. Only a vehicle that flies on our commands needs anything sent for that.
+    /// Gives up control. Setpoints follow only if the autopilot was following the controller.
     pub fn hand_back(&mut self, session: &Session, now: f64) {
         self.handed_back = true;
         if let Stage::Flying { lifted } = self.stage {
             self.stage = match session.telemetry.firmware {
                 Firmware::Px4 if now - self.last_sent > timeout(session) - PX4_MARGIN => Stage::Silent,
-                _ if !lifted || self.rest.is_some_and(|(since, until)| until - since >= STANDING) => Stage::Idle,
+                _ if !lifted || self.rest.is_some_and(|(since, until)| until - since >= STANDING_SECONDS) => {
+                    Stage::Idle
+                }
                 _ => Stage::HandingBack { since: self.last_sent, sent: 0 },
             };
         }
     }
 
-    /// `ready` says whether the link and its state are fit to fly on.
+    /// Decides what to send for the supervisor's `phase`. `ready` says whether the pre-flight check passes and the
+    /// state is fresh.
     pub fn answer(&mut self, phase: Phase, ready: bool, session: &Session, now: f64) -> Answer {
         self.observe(session, now);
         let telemetry = &session.telemetry;
@@ -188,33 +197,37 @@ impl Authority {
         answer
     }
 
-    /// Zero thrust, unless the autopilot may have left the ground in another mode unseen, or would misread it.
+    /// Zero thrust, if that is safe. It is not safe if the autopilot's mode is unknown, since it may be flying, or if
+    /// it would read the thrust as a climb rate.
     fn idle(&self, session: &Session, now: f64) -> Option<Setpoint> {
         let sendable = !session.telemetry.heartbeat_is_lost(now) && session.parameters.takes_throttle();
         sendable.then_some(Setpoint::ZeroThrust)
     }
 
-    /// The setpoint that is due without a tick. `can_hold` says whether the autopilot can hold its position.
+    /// The setpoint that is due now regardless of the controller, if any. `can_hold` says whether the autopilot can
+    /// hold its position.
     pub fn repeat(&mut self, can_hold: bool, session: &Session, now: f64) -> Option<Setpoint> {
         let waited = now - self.last_sent;
         let setpoint = match self.stage {
-            Stage::Idle if waited >= IDLE_REPEAT => self.idle(session, now),
-            // PX4 may keep to body rates for half a second yet, so from a steep tilt it is first brought upright.
+            Stage::Idle if waited >= IDLE_REPEAT_PERIOD => self.idle(session, now),
+            // PX4 may keep following body rates for another half second, so a steep tilt is reduced first.
             Stage::HandingBack { since, sent: 0 }
                 if setpoints::needs_righting(session, now)
                     && now - since < timeout(session) - PX4_MARGIN - RIGHTING_RESERVE =>
             {
-                (waited >= REPEAT || self.last_sent == since).then_some(Setpoint::Righting)
+                (waited >= REPEAT_PERIOD || self.last_sent == since).then_some(Setpoint::Righting)
             }
-            Stage::HandingBack { since, sent } if sent == 0 || waited >= REPEAT => {
+            Stage::HandingBack { since, sent } if sent == 0 || waited >= REPEAT_PERIOD => {
                 let levels = sent < LEVEL_SETPOINTS;
                 let (over, counts) = match session.telemetry.firmware {
                     Firmware::Px4 => (now - since > timeout(session) - PX4_MARGIN, true),
-                    Firmware::ArduCopter => {
-                        (sent >= LEVEL_SETPOINTS + ARDUCOPTER_HOLDS, levels || now - session.telemetry.heard < CONTACT)
-                    }
+                    Firmware::ArduCopter => (
+                        sent >= LEVEL_SETPOINTS + ARDUCOPTER_HOLDS,
+                        levels || now - session.telemetry.heard < CONTACT_TIMEOUT,
+                    ),
                 };
-                // Without a position, silence is best: after its time-out the autopilot holds its height.
+                // Without a position it is best to send nothing, because the autopilot holds its height after its
+                // time-out.
                 if over || !(levels || can_hold) {
                     self.stage = Stage::Silent;
                     return None;
@@ -227,7 +240,7 @@ impl Authority {
         setpoint.inspect(|_| self.last_sent = now)
     }
 
-    /// Whether zero thrust must go on, since the autopilot has not yet seen the landing.
+    /// Whether zero thrust must still be sent, because the autopilot has not yet detected the landing.
     pub fn awaits_landing(&self, session: &Session, now: f64) -> bool {
         self.stage == Stage::Idle && self.idle(session, now).is_some() && !session.telemetry.has_landed(now)
     }

@@ -1,26 +1,28 @@
-//! The pre-flight check: what must hold before dmrac takes control, and what must go on holding while it has it.
+//! The pre-flight check: the conditions under which dmrac takes control, and those under which it keeps it.
 
 use arrayvec::ArrayVec;
 use dmrac_control::GRAVITY;
 use dmrac_control::status::Cause;
 use dmrac_proto::autopilot::{Firmware, Throttle};
 
-use super::Plan;
-use super::check::Check;
-use super::check::Verdict::{self, Fail, Missing, Note, Pass};
-use super::mocap::Mocap;
+use super::mismatch;
 use super::parameters::{Parameters, SLEW_LIMITS};
+use super::pose_monitor::PoseMonitor;
 use super::session::Session;
-use super::settings::HOVER;
+use super::settings::{HOVER_RANGE, MavlinkConfig};
+use crate::link::check::Check;
+use crate::link::check::Verdict::{self, Fail, Missing, Note, Pass};
 
-/// The range of the autopilot's setpoint time-out, s. If dmrac is killed, the vehicle keeps its last body rate for this
-/// long: on a figure 8, ArduCopter tilted 16° in 0.5 s and 86° in 3 s. A shorter one leaves no time to hand back.
-const TIMEOUT: std::ops::RangeInclusive<f64> = 0.25..=0.501;
-/// Two figures for the hover throttle or for the full thrust conflict if one is this many times the other. The
-/// adaptive law takes up a smaller error during the take-off.
-const CONFLICT: f64 = 1.25;
-/// A flight does not begin on less than this share of the states that were asked for.
-const SLOWEST: f64 = 0.5;
+/// The safe range of the autopilot's setpoint time-out, s. If dmrac is killed, the vehicle keeps its last body rate for
+/// this long. On a figure 8, ArduCopter then tilted 16° in 0.5 s, and 86° in 3 s. A time-out below this range leaves no
+/// time to hand back.
+const SAFE_TIMEOUTS: std::ops::RangeInclusive<f64> = 0.25..=0.501;
+/// Two values of the hover throttle, or of the full thrust, conflict if one is this many times the other. The adaptive
+/// law compensates for a smaller error during the take-off.
+const MAX_DISAGREEMENT: f64 = 1.25;
+/// A flight begins only if states arrive at this fraction of the requested rate or more. That tolerates jitter, and
+/// catches a port whose bandwidth is capped.
+const MIN_RATE_FRACTION: f64 = 0.5;
 /// The bits of `GUID_OPTIONS` that turn off the stabilisation of position and of velocity.
 const UNSTABILISED: u32 = 16 | 32;
 const UNSAFE: Verdict = Fail(Cause::UnsafeParameter);
@@ -29,18 +31,18 @@ pub(super) type Checks = ArrayVec<Check, 24>;
 type Finding = (Verdict, &'static str);
 
 pub(super) struct Checklist<'a> {
-    pub plan: &'a Plan,
+    pub config: &'a MavlinkConfig,
     pub session: &'a Session,
-    pub mocap: &'a Mocap,
-    /// Whether the vehicle flies on our commands. Then only what makes those unsafe counts.
+    pub poses: &'a PoseMonitor,
+    /// Whether the vehicle is in the air on dmrac's commands. If so, only what makes those commands unsafe is checked.
     pub airborne: bool,
     pub now: f64,
 }
 
-/// The calibration to fly on: the user's hover throttle, or else the autopilot's.
-pub(super) fn throttle(plan: &Plan, parameters: &Parameters) -> Option<Throttle> {
-    let given = plan.settings.throttle;
-    let hover = given.hover.or(parameters.get(parameters.hover_name())).filter(|hover| HOVER.contains(hover))?;
+/// The map from thrust to throttle. It uses the user's hover throttle if there is one, and otherwise the autopilot's.
+pub(super) fn throttle(config: &MavlinkConfig, parameters: &Parameters) -> Option<Throttle> {
+    let given = config.settings.throttle;
+    let hover = given.hover.or(parameters.get(parameters.hover_name())).filter(|hover| HOVER_RANGE.contains(hover))?;
     Some(Throttle { hover, curve: given.curve })
 }
 
@@ -61,10 +63,10 @@ impl Checklist<'_> {
         checks
     }
 
-    /// Judges a parameter that every release of the firmware has.
+    /// Checks a parameter that every release of the firmware has.
     fn required(&self, name: &'static str, judge: impl FnOnce(f64) -> Finding) -> Check {
         let unread =
-            (Missing(Cause::UnsafeParameter), "the autopilot has not given this parameter, which must be known");
+            (Missing(Cause::UnsafeParameter), "the autopilot has not sent this parameter, and dmrac needs to know it");
         self.optional(name, judge).unwrap_or(Check::new(name, None, unread))
     }
 
@@ -75,15 +77,15 @@ impl Checklist<'_> {
     fn heartbeat(&self) -> Check {
         let finding = match self.session.telemetry.heartbeat_is_lost(self.now) {
             true => (Fail(Cause::LostHeartbeat), "it has stopped, so the autopilot's mode is unknown; check the link"),
-            false => (Pass, "it is heard"),
+            false => (Pass, "it is being received"),
         };
         Check::new("the autopilot's heartbeat", None, finding)
     }
 
     fn stream(&self) -> Check {
-        let Session { rate, asked_rate, ref telemetry, .. } = *self.session;
+        let Session { rate, requested_rate, ref telemetry, .. } = *self.session;
         let finding = match telemetry.firmware {
-            _ if rate.is_some_and(|rate| rate >= SLOWEST * asked_rate) => (Pass, "{} were asked for"),
+            _ if rate.is_some_and(|rate| rate >= MIN_RATE_FRACTION * requested_rate) => (Pass, "{} were asked for"),
             Firmware::Px4 => (
                 Missing(Cause::StaleState),
                 "{} are needed, at 245 bytes each; set this port's MAV_n_RATE to 0 (TELEM1 is capped at 1200 bytes a \
@@ -93,7 +95,7 @@ impl Checklist<'_> {
                 (Missing(Cause::StaleState), "{} are needed; set this port's SERIALn_BAUD to 921, for 921600 baud")
             }
         };
-        Check::new("states a second", rate.map(f64::round), finding).with(asked_rate)
+        Check::new("states a second", rate.map(f64::round), finding).with_figure(requested_rate)
     }
 
     fn landed_state(&self) -> Check {
@@ -112,26 +114,27 @@ impl Checklist<'_> {
         let finding = match (validity, telemetry.firmware) {
             (None, _) => (missing, "the autopilot does not report whether its estimate is valid"),
             (Some(validity), _) if !validity.attitude => (missing, "its attitude is not valid"),
-            _ if has_position && (self.airborne || telemetry.located().is_some()) => {
+            _ if has_position && (self.airborne || telemetry.estimate_with_position().is_some()) => {
                 (Pass, "its attitude, velocity and position are valid")
             }
-            _ if !self.plan.has_feed => (
+            _ if !self.config.has_feed => (
                 missing,
                 "it has no valid position. Indoors, give a motion-capture feed as onboard.pose, and set \
                  onboard.mavlink.forward_pose",
             ),
-            // On the feed, dmrac flies better than an autopilot without a position would.
-            _ if self.airborne || !self.plan.settings.forward_pose => {
+            // In flight this is no reason to hand back: dmrac has the feed, and the autopilot would have no position at
+            // all.
+            _ if self.airborne || !self.config.settings.forward_pose => {
                 (Note, "it has no valid position, so after a hand-back the vehicle drifts until the pilot takes over")
             }
             (_, Firmware::Px4) => (
                 missing,
-                "it has made no position of the forwarded poses; set EKF2_EV_CTRL to 15, EKF2_HGT_REF to 3, \
+                "it has not formed a position from the forwarded poses; set EKF2_EV_CTRL to 15, EKF2_HGT_REF to 3, \
                  EKF2_GPS_CTRL to 0 and EKF2_MAG_TYPE to 5, and start it again",
             ),
             (_, Firmware::ArduCopter) => (
                 missing,
-                "it has made no position of the forwarded poses, which takes it some seconds; if this lasts, set \
+                "it has not formed a position from the forwarded poses, which takes some seconds; if this lasts, set \
                  VISO_TYPE to 1 and EK3_SRC1_POSXY, _VELXY, _POSZ, _VELZ and _YAW to 6, and start it again",
             ),
         };
@@ -139,14 +142,14 @@ impl Checklist<'_> {
     }
 
     fn feed(&self) -> Option<Check> {
-        let finding = match self.mocap.fix {
+        let finding = match self.poses.fix {
             Some(_) => {
-                (Pass, "it agrees with the autopilot so far; its axes show only when the vehicle tilts and moves")
+                (Pass, "it agrees with the autopilot so far; a wrong axis shows only when the vehicle tilts and moves")
             }
             None => (Missing(Cause::StaleState), "it has given no poses"),
         };
-        let check = self.mocap.mismatch().map_or(Check::new("the pose feed", None, finding), Check::of_mismatch);
-        self.plan.has_feed.then_some(check)
+        let check = self.poses.mismatch().map_or(Check::new("the pose feed", None, finding), mismatch::failed_check);
+        self.config.has_feed.then_some(check)
     }
 
     fn guided_options(&self) -> Option<Check> {
@@ -162,15 +165,15 @@ impl Checklist<'_> {
         };
         let safe = f64::from((options | 8) & !UNSTABILISED);
         (self.session.telemetry.firmware == Firmware::ArduCopter)
-            .then(|| self.required("GUID_OPTIONS", judge).with(safe))
+            .then(|| self.required("GUID_OPTIONS", judge).with_figure(safe))
     }
 
     fn timeout(&self) -> Check {
         self.required(self.session.parameters.timeout_name(), |seconds| match () {
-            () if TIMEOUT.contains(&seconds) => {
+            () if SAFE_TIMEOUTS.contains(&seconds) => {
                 (Pass, "the autopilot takes over this many seconds after the last setpoint")
             }
-            () if seconds < *TIMEOUT.start() => (UNSAFE, "one late setpoint would end the flight; set it to 0.5"),
+            () if seconds < *SAFE_TIMEOUTS.start() => (UNSAFE, "one late setpoint would end the flight; set it to 0.5"),
             () => (UNSAFE, "if dmrac were killed, the vehicle would keep turning for this many seconds; set it to 0.5"),
         })
     }
@@ -179,7 +182,7 @@ impl Checklist<'_> {
         self.required("COM_OBL_RC_ACT", |action| match action as i32 {
             0 | 1 | 4 | 5 => (Pass, "after a hand-back, PX4 holds or lands"),
             2 => (UNSAFE, "after a hand-back, the throttle stick would set the thrust; set it to 0, for Position mode"),
-            3 if self.plan.has_feed => {
+            3 if self.config.has_feed => {
                 (UNSAFE, "after a hand-back, Return mode would climb out of the arena; set it to 0, for Position mode")
             }
             3 => (Pass, "after a hand-back, PX4 returns home"),
@@ -199,13 +202,14 @@ impl Checklist<'_> {
 
     fn hover(&self) -> Check {
         let name = self.session.parameters.hover_name();
-        let Some(given) = self.plan.settings.throttle.hover else {
-            return self.required(name, |hover| match HOVER.contains(&hover) {
+        let Some(given) = self.config.settings.throttle.hover else {
+            return self.required(name, |hover| match HOVER_RANGE.contains(&hover) {
                 true => (Pass, "the hover throttle"),
                 false => (UNSAFE, "no vehicle hovers on this throttle; hover by hand, and set it to what that takes"),
             });
         };
-        let judge = |theirs: f64| match (CONFLICT.recip()..CONFLICT).contains(&(theirs / given)) {
+        let judge = |autopilots: f64| match (MAX_DISAGREEMENT.recip()..MAX_DISAGREEMENT).contains(&(autopilots / given))
+        {
             true => (Pass, "it is near onboard.mavlink.throttle.hover, {}, which is used"),
             false => (
                 UNSAFE,
@@ -214,12 +218,12 @@ impl Checklist<'_> {
             ),
         };
         let own = Check::new("onboard.mavlink.throttle.hover", Some(given), (Pass, "the hover throttle"));
-        self.optional(name, judge).map_or(own, |check| check.with(given))
+        self.optional(name, judge).map_or(own, |check| check.with_figure(given))
     }
 
     fn curve(&self) -> Option<Check> {
-        let given = self.plan.settings.throttle.curve;
-        let check = self.optional(self.session.parameters.curve_name(), |theirs| match (theirs > 0.0, given > 0.0) {
+        let given = self.config.settings.throttle.curve;
+        let check = self.optional(self.session.parameters.curve_name(), |autopilots| match (autopilots > 0.0, given > 0.0) {
             (true, true) => (
                 UNSAFE,
                 "the autopilot already corrects the thrust curve, and onboard.mavlink.throttle.curve, {}, would do so \
@@ -233,13 +237,14 @@ impl Checklist<'_> {
                  parameter near 0.65",
             ),
         });
-        check.map(|check| check.with(given))
+        check.map(|check| check.with_figure(given))
     }
 
     fn full_thrust(&self) -> Option<Check> {
-        let (airframe, throttle) = self.plan.airframe.as_ref().zip(throttle(self.plan, &self.session.parameters))?;
+        let (airframe, throttle) =
+            self.config.airframe.as_ref().zip(throttle(self.config, &self.session.parameters))?;
         let full = throttle.load(1.0) * airframe.mass * GRAVITY;
-        let finding = match airframe.max_thrust <= CONFLICT * full {
+        let finding = match airframe.max_thrust <= MAX_DISAGREEMENT * full {
             true => (Pass, "by the hover throttle and the mass, full throttle gives {} N"),
             false => (
                 UNSAFE,
@@ -247,7 +252,10 @@ impl Checklist<'_> {
                  that is wrong (MPC_THR_HOVER on PX4, MOT_THST_HOVER on ArduCopter)",
             ),
         };
-        Some(Check::new("multirotor.max_thrust", Some(airframe.max_thrust), finding).with((10.0 * full).round() / 10.0))
+        Some(
+            Check::new("multirotor.max_thrust", Some(airframe.max_thrust), finding)
+                .with_figure((10.0 * full).round() / 10.0),
+        )
     }
 
     fn disarm_delay(&self) -> Option<Check> {
@@ -260,12 +268,12 @@ impl Checklist<'_> {
     fn slew(&self, axis: usize) -> Check {
         let (name, limit) = self.session.parameters.slew_about(axis).unwrap_or((SLEW_LIMITS[axis][0], 0.0));
         let text = if limit > 0.0 { "the body-rate setpoint changes by at most {} rad/s²" } else { "no slew limit" };
-        self.required(name, |_| (Pass, text)).with((10.0 * limit).round() / 10.0)
+        self.required(name, |_| (Pass, text)).with_figure((10.0 * limit).round() / 10.0)
     }
 
     fn angle_boost(&self) -> Check {
         self.required("ATC_ANGLE_BOOST", |on| match on != 0.0 {
-            true => (Pass, "the throttle is lowered by as much as this raises it"),
+            true => (Pass, "ArduCopter raises the throttle when tilted, and dmrac lowers it by as much"),
             false => (Pass, "the throttle does not depend on the tilt"),
         })
     }

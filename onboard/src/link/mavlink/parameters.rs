@@ -1,4 +1,4 @@
-//! The autopilot's parameters that bear on a flight, and what it has said of them.
+//! The autopilot's parameters that affect a flight, and the values that it has reported for them.
 
 use dmrac_proto::autopilot::Firmware;
 use nalgebra::Vector3;
@@ -33,21 +33,22 @@ const ARDUCOPTER: &[&str] = &[
 /// degrees/s² after it.
 pub(super) const SLEW_LIMITS: [[&str; 2]; 3] =
     [["ATC_ACCEL_R_MAX", "ATC_ACC_R_MAX"], ["ATC_ACCEL_P_MAX", "ATC_ACC_P_MAX"], ["ATC_ACCEL_Y_MAX", "ATC_ACC_Y_MAX"]];
-/// Stands for an axis without a slew limit, rad/s². No vehicle comes near it.
+/// The slew limit that stands for an unlimited axis, rad/s². No vehicle comes near it.
 const UNLIMITED: f64 = 1e4;
 /// The low three bits of a PX4 device id are its bus, and this bus is the simulator's.
 const SIMULATED_BUS: u32 = 4;
 /// The value of `EK3_SRC1_POSXY` for poses that come over MAVLink.
 const EXTERNAL_NAVIGATION: f64 = 6.0;
 
-/// Two values within this share of each other are the same. ArduCopter changes its hover throttle as it learns it.
-const SAME: f64 = 0.01;
+/// Two values that differ by less than this fraction count as the same, because ArduCopter slowly changes its hover
+/// throttle as it learns it.
+const SAME_TOLERANCE: f64 = 0.01;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
     value: Option<f64>,
-    /// Another value, which has not yet come a second time.
-    doubted: Option<f64>,
+    /// A different value that has been received only once.
+    unconfirmed: Option<f64>,
 }
 
 pub(super) struct Parameters {
@@ -75,18 +76,18 @@ impl Parameters {
         self.slots[self.index(name)?].value
     }
 
-    /// Takes a value. One that differs from the last counts only once it has come twice, so that one wrong message
-    /// does no harm; the name is then returned, to be asked for again. The hover throttle does not change at all while
-    /// dmrac flies, since that would step the thrust.
-    pub fn hear(&mut self, name: &str, value: f64, flying: bool) -> Option<&'static str> {
+    /// Takes a reported value. A changed value counts only once it has been received twice, so that one corrupt message
+    /// does no harm. After the first time, the name is returned, to be requested again. The hover throttle is not
+    /// updated while dmrac flies, since that would cause a step in the thrust.
+    pub fn update(&mut self, name: &str, value: f64, flying: bool) -> Option<&'static str> {
         let index = self.index(name).filter(|_| !(flying && name == self.hover_name()))?;
         let slot = &mut self.slots[index];
-        let agrees = |other: f64| (other - value).abs() <= SAME * value.abs();
-        if !(slot.value.is_none_or(agrees) || slot.doubted.is_some_and(agrees)) {
-            slot.doubted = Some(value);
+        let agrees = |other: f64| (other - value).abs() <= SAME_TOLERANCE * value.abs();
+        if !(slot.value.is_none_or(agrees) || slot.unconfirmed.is_some_and(agrees)) {
+            slot.unconfirmed = Some(value);
             return Some(self.names()[index]);
         }
-        *slot = Slot { value: Some(value), doubted: None };
+        *slot = Slot { value: Some(value), unconfirmed: None };
         None
     }
 
@@ -94,17 +95,17 @@ impl Parameters {
         self.either("MPC_THR_HOVER", "MOT_THST_HOVER")
     }
 
-    /// Of the parameter with which the autopilot makes thrust proportional to throttle.
+    /// The parameter with which the autopilot makes thrust proportional to throttle.
     pub fn curve_name(&self) -> &'static str {
         self.either("THR_MDL_FAC", "MOT_THST_EXPO")
     }
 
-    /// Of the seconds for which the autopilot goes on following the last setpoint.
+    /// The parameter for how many seconds the autopilot keeps following the last setpoint.
     pub fn timeout_name(&self) -> &'static str {
         self.either("COM_OF_LOSS_T", "GUID_TIMEOUT")
     }
 
-    /// Of the seconds after which an armed vehicle that stays on the ground disarms.
+    /// The parameter for how many seconds an armed vehicle may stay on the ground before it disarms.
     pub fn disarm_name(&self) -> &'static str {
         self.either("COM_DISARM_PRFLT", "DISARM_DELAY")
     }
@@ -138,7 +139,7 @@ impl Parameters {
         (limits.min() < UNLIMITED).then_some(limits)
     }
 
-    pub fn are_a_simulators(&self) -> bool {
+    pub fn is_simulator(&self) -> bool {
         self.get("SIM_SPEEDUP").is_some() || self.get("CAL_GYRO0_ID").is_some_and(|id| id as u32 & 7 == SIMULATED_BUS)
     }
 

@@ -1,4 +1,4 @@
-//! The bytes of a MAVLink link, over UDP, TCP or a serial port. Reads time out, and a lost connection is made again.
+//! Carries a MAVLink link's bytes over UDP, TCP or a serial port. Reads time out, and a lost connection is reopened.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
@@ -7,23 +7,25 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dmrac_proto::address::{Transport, any_port, is_passing};
 
-const WAIT: Duration = Duration::from_millis(10);
+/// The longest that a read or a write may block. The protocol must be polled this often to send its own setpoints.
+const IO_TIMEOUT: Duration = Duration::from_millis(10);
+/// Connecting blocks the real-time thread, so it is given up soon and tried again.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 
 trait Stream: Read + Write + Send {
-    fn answer_last_sender(&mut self) {}
+    fn reply_to_last_sender(&mut self) {}
 }
 
 impl Stream for TcpStream {}
 impl Stream for Box<dyn serialport::SerialPort> {}
 
 impl Stream for Udp {
-    fn answer_last_sender(&mut self) {
+    fn reply_to_last_sender(&mut self) {
         self.peer = self.last_sender.or(self.peer);
     }
 }
 
-/// Datagrams as a stream.
+/// Presents UDP datagrams as a stream of bytes.
 struct Udp {
     socket: UdpSocket,
     peer: Option<SocketAddr>,
@@ -59,11 +61,11 @@ pub struct Port {
     stream: Option<Box<dyn Stream>>,
 }
 
-/// A port 0 in `transport` becomes the one that was given.
+/// If `transport` has port 0, it is changed to the port that the system chose, so that reopening keeps that port.
 fn connect(transport: &mut Transport) -> io::Result<Box<dyn Stream>> {
     let udp = |address, peer| {
         let socket = UdpSocket::bind::<SocketAddr>(address)?;
-        socket.set_read_timeout(Some(WAIT))?;
+        socket.set_read_timeout(Some(IO_TIMEOUT))?;
         io::Result::Ok(Udp {
             socket,
             peer,
@@ -83,11 +85,11 @@ fn connect(transport: &mut Transport) -> io::Result<Box<dyn Stream>> {
             let stream = TcpStream::connect_timeout(address, CONNECT_TIMEOUT)?;
             stream
                 .set_nodelay(true)
-                .and(stream.set_read_timeout(Some(WAIT)))
-                .and(stream.set_write_timeout(Some(WAIT)))?;
+                .and(stream.set_read_timeout(Some(IO_TIMEOUT)))
+                .and(stream.set_write_timeout(Some(IO_TIMEOUT)))?;
             Box::new(stream)
         }
-        Transport::Serial { path, baud } => Box::new(serialport::new(path.as_str(), *baud).timeout(WAIT).open()?),
+        Transport::Serial { path, baud } => Box::new(serialport::new(path.as_str(), *baud).timeout(IO_TIMEOUT).open()?),
     })
 }
 
@@ -107,19 +109,19 @@ impl Port {
         }
     }
 
-    /// Over UDP, from now on sends to whoever sent what was last read.
-    pub fn answer_last_sender(&mut self) {
-        self.stream.iter_mut().for_each(|stream| stream.answer_last_sender());
+    /// Over UDP, directs all later frames to the sender of the last datagram.
+    pub fn reply_to_last_sender(&mut self) {
+        self.stream.iter_mut().for_each(|stream| stream.reply_to_last_sender());
     }
 
-    /// What cannot be sent at once is lost, like any other frame on the way.
+    /// A frame that cannot be sent at once is dropped, as if it had been lost on the way.
     pub fn send(&mut self, frame: &[u8]) {
         self.stream.as_mut().map(|stream| stream.write_all(frame));
     }
 }
 
 impl Read for Port {
-    /// Every failure is a time-out, and the next read tries again.
+    /// Every failure is reported as a time-out, and the next read tries again.
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let result = match &mut self.stream {
             Some(stream) => stream.read(out),
@@ -132,7 +134,7 @@ impl Read for Port {
             Err(error) if is_passing(&error) && self.stream.is_some() => {}
             _ => {
                 self.stream = None;
-                std::thread::sleep(WAIT);
+                std::thread::sleep(IO_TIMEOUT);
             }
         }
         Err(ErrorKind::TimedOut.into())

@@ -1,0 +1,12 @@
+//! How `dmrac order` reaches a running daemon.
+//!
+//! Each daemon listens on a Unix socket called `NAME@PID`, in a folder that only its user can enter. A client sends one
+//! [`Request`] as a line of JSON, and gets back a [`Report`] or the reason for a refusal.
+
+mod client;
+mod protocol;
+mod server;
+
+pub use client::send;
+pub use protocol::{Report, Request};
+pub(crate) use server::CommandServer;
