@@ -1,4 +1,4 @@
-//! Reading and writing users' files, so that none is lost or seen half written.
+//! Reads and writes users' files. Every write is atomic, so a crash never leaves a file half written.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, Write};
@@ -9,9 +9,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, CWD};
 use tempfile::NamedTempFile;
 
-/// What the name of a file begins with until it is whole.
+/// The prefix of the temporary name that a file has until it is completely written.
 pub const UNFINISHED: &str = ".unfinished-";
 
+/// Reads a UTF-8 file of at most `max_bytes`. An error does not name the file, so the caller must.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     let mut text = String::new();
     File::open(path)?.take(max_bytes + 1).read_to_string(&mut text).context("it cannot be read as UTF-8 text")?;
@@ -19,10 +20,12 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(text)
 }
 
+/// The folder that holds `path`, which is `.` for a bare file name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Writes a temporary file, flushes it to the disk, and then calls `publish` to rename it to `path`.
 fn write(path: &Path, bytes: &[u8], publish: impl FnOnce(NamedTempFile) -> std::io::Result<File>) -> Result<()> {
     let write = || {
         std::fs::create_dir_all(folder_of(path))?;
@@ -35,31 +38,34 @@ fn write(path: &Path, bytes: &[u8], publish: impl FnOnce(NamedTempFile) -> std::
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// The file is on the disk whole, or not at all. Only its owner can read it.
+/// Writes a file, replacing any that exists. Only its owner can read the new file.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     write(path, bytes, |file| Ok(file.persist(path)?))
 }
 
-/// Like [`replace`], and an error if the file exists.
+/// Like [`replace`], but it is an error if the file exists.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
     write(path, bytes, |file| Ok(file.persist_noclobber(path)?))
 }
 
-/// A file with no name in the folder of `path`, which must not exist. It vanishes however the process ends.
+/// Opens a file with no name in the folder of `path`, and fails if `path` exists. Until it is given a name, the system
+/// deletes it when the process ends, even if the process is killed.
 fn unnamed_beside(path: &Path) -> Result<File> {
     let file = match path.symlink_metadata() {
-        Ok(_) => Err(std::io::Error::new(ErrorKind::AlreadyExists, "it exists")),
+        Ok(_) => {
+            Err(std::io::Error::new(ErrorKind::AlreadyExists, "it already exists. Remove it, or choose another name"))
+        }
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         Err(_) => tempfile::tempfile_in(folder_of(path)),
     };
     file.with_context(|| format!("cannot write {} as a new file", path.display()))
 }
 
-/// Gives a file from [`unnamed_beside`] its name. Where the file system cannot, as with FAT, it is copied.
+/// Links a file from [`unnamed_beside`] to `path`. On a file system without hard links, such as FAT, it is copied.
 fn give_name(mut file: File, path: &Path) -> std::io::Result<()> {
     file.sync_all()?;
-    let own = format!("/proc/self/fd/{}", file.as_raw_fd());
-    if rustix::fs::linkat(CWD, own, CWD, path, AtFlags::SYMLINK_FOLLOW).is_err() {
+    let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
+    if rustix::fs::linkat(CWD, descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW).is_err() {
         let mut copy = NamedTempFile::with_prefix_in(UNFINISHED, folder_of(path))?;
         file.rewind()?;
         std::io::copy(&mut file, &mut copy)?;
@@ -69,12 +75,12 @@ fn give_name(mut file: File, path: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Refuses, before any long work, a file that could not be written or that would replace another.
+/// Checks that `path` can be written and does not exist. Call it before long work whose result will go there.
 pub fn check_new(path: &Path) -> Result<()> {
     unnamed_beside(path).map(drop)
 }
 
-/// Writes a command's result. It refuses to replace a file, and `path` appears only once `write` has succeeded.
+/// Writes a command's result to a new file, and refuses to replace one. `path` appears only once `write` has succeeded.
 pub fn stream_new<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let mut file = unnamed_beside(path)?;
     let result = write(&mut file).with_context(|| format!("{} was not written", path.display()))?;
@@ -82,12 +88,12 @@ pub fn stream_new<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) ->
     Ok(result)
 }
 
-/// [`stream_new`], for bytes that are ready.
+/// Like [`stream_new`], for contents that are already in memory.
 pub fn write_new(path: &Path, bytes: &[u8]) -> Result<()> {
     stream_new(path, |file| Ok(file.write_all(bytes)?))
 }
 
-/// `path`, or if that exists the first free one of `NAME-2.EXT`, `NAME-3.EXT` and so on.
+/// Returns `path` if it does not exist, or else the first of `NAME-2.EXT`, `NAME-3.EXT` and so on that does not.
 pub fn free_name(path: &Path) -> PathBuf {
     let numbered = |number: u64| {
         let mut name = path.file_stem().unwrap_or_default().to_owned();
@@ -97,7 +103,7 @@ pub fn free_name(path: &Path) -> PathBuf {
     std::iter::once(path.into()).chain((2..).map(numbered)).find(|path| !path.exists()).unwrap_or_default()
 }
 
-/// The file is gone from the disk when this returns.
+/// Removes a file, and waits until the removal is on the disk.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = std::fs::remove_file(path).and_then(|()| File::open(folder_of(path))?.sync_all());
     removed.with_context(|| format!("cannot remove {}", path.display()))

@@ -1,9 +1,13 @@
-//! Reads dmrac's TOML files, built-in presets and users' CSV files. Every error names the key or the line.
+//! Reads dmrac's TOML files, its built-in presets and users' CSV files, and writes files atomically.
+//!
+//! Every error names the file, and the key or the line.
 
 mod document;
 pub mod files;
-mod presets;
+mod key_errors;
+mod kind;
 pub mod sheet;
+mod source;
 
 pub use document::Document;
-pub use presets::Kind;
+pub use kind::Kind;

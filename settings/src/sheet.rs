@@ -1,26 +1,31 @@
-//! Reads columns of numbers from a CSV file as people and spreadsheets save one, a row at a time.
+//! Reads columns of numbers from a CSV file, one row at a time.
 //!
-//! The header shows the separator. Letter case, spaces, a title, a row of units, empty rows and decimal commas change
-//! nothing. What could be read in two ways is an error that names the line.
+//! It accepts files as people and spreadsheets save them. The separator is detected from the header. Letter case and
+//! spaces in the header do not matter, and a title above it, a row of units below it, empty rows and decimal commas are
+//! all allowed. Anything that could be read in two ways is an error that names the line.
 
 use std::io::{Chain, Cursor, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::ByteRecord;
 
-/// The header is within this many rows and bytes of the top.
-const MAX_PREAMBLE: (usize, u64) = (50, 1 << 20);
+/// The header is looked for in this many rows at the top of the file, which leaves room for a long title block.
+const MAX_HEADER_ROW: usize = 50;
+/// It is also looked for only in this many bytes, since they are held in memory and parsed once for each separator.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// What programs write for a value that is missing.
+/// The texts with which programs mark a missing value.
 const MISSING: [&str; 7] = ["", "nan", "-nan", "na", "n/a", "#n/a", "null"];
 
+/// A column that the caller needs.
 pub struct Column {
-    /// Any of these.
+    /// The names that it may have in the header. Messages use the first.
     pub names: Vec<String>,
-    /// The spellings of the unit that a header may add. With none, it may add any.
+    /// The spellings of its unit, one of which may follow the name. If this is empty, any unit is accepted.
     pub units: &'static [&'static str],
 }
 
+/// Splits a header's cell into lower-case words, so that `Pos X (µm)` and `pos_x_um` are the same.
 fn words(text: &str) -> Vec<String> {
     let text = text.replace(['µ', 'μ'], "u").replace('°', " deg");
     text.split(|letter: char| !letter.is_alphanumeric())
@@ -34,16 +39,17 @@ impl Column {
         unit.is_empty() || self.units.is_empty() || self.units.iter().any(|allowed| words(allowed) == unit)
     }
 
-    /// Its place among a header's cells, if it has one. A cell with only the name outranks one with more after it.
-    fn place(&self, cells: &[String]) -> Option<Result<usize>> {
-        let rest = |cell: &str| {
+    /// The column's index among a header's cells, or `None` if it is not there. A cell with only the name is preferred
+    /// to one with a unit after it. It is an error if the unit is wrong, or if two cells match equally well.
+    fn index_in(&self, cells: &[String]) -> Option<Result<usize>> {
+        let suffix = |cell: &str| {
             let cell = words(cell);
             let ends = |name: &String| (1..=cell.len()).find(|end| cell[..*end].concat() == words(name).concat());
             self.names.iter().filter_map(ends).max().map(|end| cell[end..].to_vec())
         };
-        let rank = |rest: &[String]| (!rest.is_empty(), !self.allows(rest));
+        let rank = |suffix: &[String]| (!suffix.is_empty(), !self.allows(suffix));
         let mut found: Vec<_> =
-            cells.iter().enumerate().filter_map(|(at, cell)| Some((rank(&rest(cell)?), at))).collect();
+            cells.iter().enumerate().filter_map(|(at, cell)| Some((rank(&suffix(cell)?), at))).collect();
         found.sort_unstable();
         Some(match found[..] {
             [] => return None,
@@ -62,35 +68,40 @@ fn texts(record: &ByteRecord) -> Vec<String> {
     record.iter().map(|cell| String::from_utf8_lossy(cell).trim().into()).collect()
 }
 
+/// A CSV file whose header has been read.
 pub struct Sheet<R> {
     reader: csv::Reader<Chain<Cursor<Vec<u8>>, R>>,
     record: ByteRecord,
+    /// The needed columns, each with its index in a row.
     columns: Vec<(Column, usize)>,
+    /// The number of cells in the header.
     width: usize,
-    /// The decimal mark, once one has been seen.
+    /// The file's decimal mark, once a number has shown it.
     mark: Option<u8>,
-    begun: bool,
+    /// Whether a row below the header has been read. Only the first can be a row of units.
+    has_read_a_row: bool,
     /// Whether each column has had a value.
-    filled: Vec<bool>,
+    has_value: Vec<bool>,
     values: Vec<Option<f64>>,
 }
 
 impl<R: Read> Sheet<R> {
+    /// Finds the header: the row and the separator with which most of the `columns` are found.
     pub fn new(mut source: R, columns: Vec<Column>) -> Result<Self> {
         let mut top = Vec::new();
-        source.by_ref().take(MAX_PREAMBLE.1).read_to_end(&mut top)?;
+        source.by_ref().take(MAX_HEADER_BYTES).read_to_end(&mut top)?;
         let rows = |separator| {
-            let rows = reader(&top[..], separator).into_byte_records().take(MAX_PREAMBLE.0).map_while(Result::ok);
+            let rows = reader(&top[..], separator).into_byte_records().take(MAX_HEADER_ROW).map_while(Result::ok);
             rows.enumerate().map(move |(row, record)| (separator, row, texts(&record)))
         };
-        let lacking =
-            |cells: &[String]| columns.iter().filter(|column| column.place(cells).is_none()).collect::<Vec<_>>();
-        let best = SEPARATORS.into_iter().flat_map(rows).min_by_key(|(_, _, cells)| lacking(cells).len());
+        let absent_columns =
+            |cells: &[String]| columns.iter().filter(|column| column.index_in(cells).is_none()).collect::<Vec<_>>();
+        let best = SEPARATORS.into_iter().flat_map(rows).min_by_key(|(_, _, cells)| absent_columns(cells).len());
         let (separator, row, header) = best.context("it is empty")?;
-        let names: Vec<&str> = lacking(&header).iter().map(|column| &*column.names[0]).collect();
+        let names: Vec<&str> = absent_columns(&header).iter().map(|column| &*column.names[0]).collect();
         ensure!(
             names.len() < columns.len(),
-            "no header names the columns {}; it must be CSV in UTF-8",
+            "no header names the columns {}. Check that the file is CSV in UTF-8, with a row of column names",
             names.join(", ")
         );
 
@@ -98,40 +109,40 @@ impl<R: Read> Sheet<R> {
         let record = reader.byte_records().nth(row).context("it is empty")??;
         let line = record.position().map_or(0, csv::Position::line);
         ensure!(names.is_empty(), "line {line}: the header has no column {}", names.join(", "));
-        let places = columns.iter().filter_map(|column| column.place(&header)).collect::<Result<Vec<_>>>();
+        let indices = columns.iter().filter_map(|column| column.index_in(&header)).collect::<Result<Vec<_>>>();
         let width = header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let filled = vec![false; columns.len()];
-        let columns = columns.into_iter().zip(places.with_context(|| format!("line {line}"))?).collect();
-        Ok(Self { reader, record, columns, width, mark: None, begun: false, filled, values: Vec::new() })
+        let has_value = vec![false; columns.len()];
+        let columns = columns.into_iter().zip(indices.with_context(|| format!("line {line}"))?).collect();
+        Ok(Self { reader, record, columns, width, mark: None, has_read_a_row: false, has_value, values: Vec::new() })
     }
 
-    /// Of the last row.
+    /// The line number of the row that was read last.
     pub fn line(&self) -> u64 {
         self.record.position().map_or(0, csv::Position::line)
     }
 
-    /// The next row's value in each column, or nothing for an empty cell.
+    /// The next row's value in each needed column, where a missing value is `None`. Returns `None` after the last row.
     pub fn row(&mut self) -> Result<Option<&[Option<f64>]>> {
         while self.reader.read_byte_record(&mut self.record)? {
             if self.parse().with_context(|| format!("line {}", self.line()))? {
                 return Ok(Some(&self.values));
             }
         }
-        match self.columns.iter().zip(&self.filled).find(|(_, filled)| !**filled) {
+        match self.columns.iter().zip(&self.has_value).find(|(_, has_value)| !**has_value) {
             Some(((column, _), _)) => bail!("the column {} has no values", column.names[0]),
             None => Ok(None),
         }
     }
 
-    /// Returns whether the record is one of numbers.
+    /// Parses the present record into `values`. Returns false for an empty row or a row of units.
     fn parse(&mut self) -> Result<bool> {
         let blank = |cell: &[u8]| cell.trim_ascii().is_empty();
-        if self.record.iter().all(blank) || (!std::mem::replace(&mut self.begun, true) && self.is_units()?) {
+        if self.record.iter().all(blank) || (!std::mem::replace(&mut self.has_read_a_row, true) && self.is_units()?) {
             return Ok(false);
         }
         ensure!(
             self.record.iter().skip(self.width).all(blank),
-            "it has more cells than the header; with decimal commas, separate cells by ;"
+            "it has more cells than the header. If the numbers have decimal commas, separate the cells with semicolons"
         );
         let short = self.record.len() < self.width;
         ensure!(!short || self.record.iter().skip(1).all(blank), "it has fewer cells than the header");
@@ -140,11 +151,11 @@ impl<R: Read> Sheet<R> {
             let value = number(self.record.get(*at).unwrap_or_default(), &mut self.mark);
             self.values.push(value.with_context(|| column.names[0].clone())?);
         }
-        self.filled.iter_mut().zip(&self.values).for_each(|(filled, value)| *filled |= value.is_some());
+        self.has_value.iter_mut().zip(&self.values).for_each(|(has_value, value)| *has_value |= value.is_some());
         Ok(true)
     }
 
-    /// Whether the record gives units under the header. They must then be the right ones.
+    /// Whether the present record is a row of units. It is an error if it is one and a unit is wrong.
     fn is_units(&self) -> Result<bool> {
         let cells = texts(&self.record);
         let of = |at: &usize| cells.get(*at).map_or("", String::as_str);
@@ -158,6 +169,7 @@ impl<R: Read> Sheet<R> {
     }
 }
 
+/// Parses one cell, and checks that its decimal mark is the one that the file has used so far.
 fn number(cell: &[u8], mark: &mut Option<u8>) -> Result<Option<f64>> {
     let text = String::from_utf8_lossy(cell);
     let text = text.trim();
