@@ -1,7 +1,7 @@
-//! Standard output and standard error of a daemon, which must go on when its terminal closes or stalls.
+//! Standard output and standard error for a daemon, which must keep running if its terminal closes or stalls.
 //!
-//! After [`detach`], each stream is written by a thread of its own. No other thread waits for it, and what the stream
-//! does not take is lost.
+//! After [`detach`], each stream has a queue and a thread that writes it. No other thread ever waits for the stream. If
+//! the queue is full, the message is dropped and counted.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -11,14 +11,15 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
 
-/// Messages that may wait for a stream. A flight prints a few dozen, so this outlasts any stall that ends.
+/// The length of each queue, in messages. A flight prints a few dozen, so a temporary stall loses none.
 const BACKLOG: usize = 1024;
-/// How long an ending process waits for its last messages. A stream that works takes them in microseconds.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+/// How long the process waits at its exit for the queues to empty. A working stream needs only microseconds.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 static QUEUES: OnceLock<[SyncSender<Vec<u8>>; 2]> = OnceLock::new();
-/// For each stream, the messages that are not yet written, and those for which the queue had no room.
+/// For each stream, the number of messages that are queued but not yet written.
 static WAITING: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+/// For each stream, the number of dropped messages that have not yet been reported.
 static LOST: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +36,7 @@ impl Stream {
         }
     }
 
-    /// Writes a whole line as one message.
+    /// Writes a whole line as one message, so that lines from different threads do not mix.
     pub fn line(mut self, text: impl std::fmt::Display) -> io::Result<()> {
         self.write_all(format!("{text}\n").as_bytes())
     }
@@ -49,7 +50,9 @@ impl Stream {
                 self.write_now(&message).ok();
                 WAITING[self as usize].fetch_sub(1, Ordering::Relaxed);
                 if let lost @ 1.. = LOST[self as usize].swap(0, Ordering::Relaxed) {
-                    tracing::warn!("{lost} message(s) were lost, since nothing was reading them");
+                    tracing::warn!(
+                        "{lost} message(s) were lost, because the terminal or pipe was not accepting output"
+                    );
                 }
             }
         };
@@ -59,12 +62,12 @@ impl Stream {
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let at = *self as usize;
+        let index = *self as usize;
         let Some(queues) = QUEUES.get() else { return self.write_now(bytes).map(|()| bytes.len()) };
-        WAITING[at].fetch_add(1, Ordering::Relaxed);
-        if queues[at].try_send(bytes.into()).is_err() {
-            WAITING[at].fetch_sub(1, Ordering::Relaxed);
-            LOST[at].fetch_add(1, Ordering::Relaxed);
+        WAITING[index].fetch_add(1, Ordering::Relaxed);
+        if queues[index].try_send(bytes.into()).is_err() {
+            WAITING[index].fetch_sub(1, Ordering::Relaxed);
+            LOST[index].fetch_add(1, Ordering::Relaxed);
         }
         Ok(bytes.len())
     }
@@ -74,7 +77,8 @@ impl Write for Stream {
     }
 }
 
-/// From now on, writing to a [`Stream`] neither waits nor fails. The message of a panic goes the same way.
+/// Starts the writing threads. After this, writing to a [`Stream`] neither waits nor fails. The message of a panic is
+/// queued in the same way.
 pub fn detach() -> io::Result<()> {
     QUEUES.set([Stream::Output.start_writer()?, Stream::Error.start_writer()?]).ok();
     std::panic::set_hook(Box::new(|panic| {
@@ -84,10 +88,10 @@ pub fn detach() -> io::Result<()> {
     Ok(())
 }
 
-/// Waits a moment for the messages that are not yet written.
+/// Waits until the queued messages have been written, or the time-out has passed.
 pub fn flush() {
     let start = Instant::now();
-    while WAITING.iter().any(|count| count.load(Ordering::Relaxed) > 0) && start.elapsed() < FLUSH_PATIENCE {
+    while WAITING.iter().any(|count| count.load(Ordering::Relaxed) > 0) && start.elapsed() < FLUSH_TIMEOUT {
         std::thread::sleep(Duration::from_millis(1));
     }
 }

@@ -1,4 +1,4 @@
-//! The `dmrac` command: argument parsing and printing.
+//! The `dmrac` binary. It parses arguments and prints results; the other crates do the work.
 
 mod commands;
 mod console;
@@ -16,18 +16,24 @@ use crate::console::Stream;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Deep Model Reference Adaptive Control: adapts on the vehicle, learns on the ground.
+/// Deep Model Reference Adaptive Control: makes a vehicle follow its reference when its model is wrong.
 ///
-/// CONFIG and SCENARIO are a TOML file or the name of a preset; `dmrac init` lists the presets.
+/// A controller (CONFIG) gives a vehicle's nominal model and its control law. A scenario (SCENARIO) describes a
+/// simulated flight: a plant, its disturbances, and the controller that flies it. Either can be a TOML file or the name
+/// of a built-in preset. `dmrac init` lists the presets.
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Examples:\n  dmrac demo\n  dmrac sim fan --out results\n  dmrac onboard hummingbird --offboard http://127.0.0.1:14500"
+    after_help = "To begin:
+  dmrac demo                          Watch three simulated quadrotors learn
+  dmrac sim fan --out results         Fly one scenario, and write a report
+  dmrac init hummingbird > mine.toml  Start a controller for your own vehicle
+  dmrac onboard mine.toml             Run it, for your simulator to connect to"
 )]
 struct Arguments {
     #[command(subcommand)]
     command: Option<commands::Command>,
-    /// Print one JSON object a line on standard output
+    /// Print results as JSON, one object on each line
     #[arg(long, global = true)]
     json: bool,
 }

@@ -1,4 +1,4 @@
-//! Standard output carries results. Logs and progress go to standard error.
+//! Prints a command's results on standard output, as text or as JSON. Logs and progress go to standard error instead.
 
 use std::fmt::Display;
 
@@ -13,7 +13,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// A line for people. `--json` leaves it out.
+    /// Prints a line of text, unless `--json` was given.
     pub fn text(self, text: impl Display) -> Result<()> {
         if !self.json {
             Stream::Output.line(text)?;
@@ -21,7 +21,7 @@ impl Output {
         Ok(())
     }
 
-    /// A line for programs. Only `--json` prints it.
+    /// Prints a line of JSON, if `--json` was given.
     pub fn object(self, object: &impl Serialize) -> Result<()> {
         if self.json {
             Stream::Output.line(serde_json::to_string(object)?)?;
@@ -30,7 +30,7 @@ impl Output {
     }
 }
 
-/// Whether the reader of the output has left, as `head` does.
+/// Whether the error only means that the program reading our output has closed the pipe, as `head` does.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.chain().count() == 1
         && error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)

@@ -1,16 +1,18 @@
-//! What a simulated flight leaves behind.
+//! The results of a simulated flight.
 
 use dmrac_control::signal::Outputs;
 use dmrac_sim_bridge::score::{Score, Truth};
 use serde::Serialize;
 
 use crate::scenario::{Scenario, Vehicle};
+use crate::units::Units;
 
-/// A trace has a row this often, in seconds, unless that would make more than `MAX_ROWS`.
+/// The time between the rows of a trace, s. At 50 Hz a chart looks smooth.
 const TRACE_PERIOD: f64 = 0.02;
+/// A longer flight is traced less often, so that it has about this many rows. This bounds the size of a report.
 const MAX_ROWS: f64 = 6000.0;
 
-/// How one vehicle's flight went.
+/// The summary of one vehicle's flight. This is a line of the JSON output.
 #[derive(Clone, Debug, Serialize)]
 pub struct Outcome {
     pub scenario: String,
@@ -20,8 +22,8 @@ pub struct Outcome {
     #[serde(flatten)]
     pub score: Score,
     pub models_installed: usize,
-    /// Of the errors.
-    pub unit: &'static str,
+    #[serde(rename = "unit")]
+    pub units: Units,
 }
 
 impl Outcome {
@@ -33,31 +35,32 @@ impl Outcome {
         score: Score,
         models_installed: usize,
     ) -> Self {
-        let (scenario, unit) = (scenario.name.clone(), vehicle.unit());
-        Self { scenario, vehicle: vehicle.name.clone(), law: law.into(), seed, score, models_installed, unit }
+        let (scenario, units) = (scenario.name.clone(), vehicle.units);
+        Self { scenario, vehicle: vehicle.name.clone(), law: law.into(), seed, score, models_installed, units }
     }
 }
 
-/// A flight over time, for a report.
+/// The time series of a flight, for a report.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     pub truth: Vec<Truth>,
-    /// The plant's time, and the law's estimate of the residual.
+    /// The law's estimates of the residual, each with the time of its state.
     pub estimates: Vec<(f64, Outputs)>,
-    /// When each model was installed.
+    /// The time at which each new model was installed.
     pub swaps: Vec<f64>,
 }
 
 impl Trace {
-    /// The rows to keep of a flight of `seconds` with this tick `period`: one in so many.
+    /// The number of ticks between two rows, for a flight that lasts `seconds` and ticks every `period` seconds.
     pub fn stride(seconds: f64, period: f64) -> usize {
         (TRACE_PERIOD.max(seconds / MAX_ROWS) / period).round().max(1.0) as usize
     }
 }
 
+/// Everything that is kept of one vehicle's flight.
 pub struct Flight {
     pub outcome: Outcome,
     pub trace: Trace,
-    /// The file of the last model that the vehicle's fleet published.
+    /// The contents of the last model file that the vehicle's fleet published.
     pub model: Option<Vec<u8>>,
 }

@@ -1,4 +1,4 @@
-//! A scenario: vehicles, each with its plant and controller, and the learner that they share.
+//! Reads a scenario: one or more vehicles, each with a plant and a controller, and the learner's settings.
 
 use anyhow::{Result, anyhow, ensure};
 use dmrac_control::check;
@@ -10,9 +10,13 @@ use dmrac_sim_bridge::{Setup, Simulation};
 use serde::Deserialize;
 use toml::Table;
 
+use crate::units::Units;
+
+/// These limits are far above any experiment's needs. They keep a wrong file from using up the memory.
 const MAX_VEHICLES: usize = 256;
 const MAX_SCENARIOS: usize = 256;
-const SHARED: [&str; 3] = ["learner", "limits", "vehicles"];
+/// The keys that describe the whole scenario, and so cannot be in the entry of one vehicle.
+const SCENARIO_WIDE_KEYS: [&str; 3] = ["learner", "limits", "vehicles"];
 
 #[derive(Clone)]
 pub struct Scenario {
@@ -25,23 +29,26 @@ pub struct Scenario {
 #[derive(Clone)]
 pub struct Vehicle {
     pub name: String,
-    /// Where `sim-bridge` finds this vehicle's daemon.
+    /// The address at which `dmrac sim-bridge` finds this vehicle's daemon.
     pub link: Option<String>,
-    /// Seconds after the first vehicles that it starts, in virtual time.
+    /// The time at which its flight starts in `dmrac sim` and `dmrac compare`, s.
     pub joins_at: f64,
     pub setup: Setup,
     pub controller: Configuration,
-    /// What `controller` was read from.
+    /// The TOML from which `controller` was read. `dmrac tune` writes it out again with new gains.
     pub controller_table: Table,
+    pub units: Units,
 }
 
-/// What tuning must respect, the same for every law.
+/// A scenario's `[limits]` table: the constraints under which `dmrac tune` tunes every law.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Limits {
+    /// The largest allowed RMS change of the command from tick to tick.
     pub roughness: Option<f64>,
+    /// The same for a multirotor's thrust, N.
     pub thrust_roughness: Option<f64>,
-    /// Seconds of delay that the controller is not told of, and must survive.
+    /// The delay margin, s. The loop must stay stable with this much more delay than the controller is told of.
     pub extra_delay: f64,
 }
 
@@ -53,7 +60,8 @@ impl Limits {
     }
 }
 
-/// Changes a scenario before it is read, as the flags of the command line do. They outrank a vehicle's own entry.
+/// A function that changes a scenario's keys before they are read, as command-line flags do. Its changes also override
+/// those in a vehicle's own entry.
 pub type Changes<'a> = &'a dyn Fn(&mut Document) -> Result<()>;
 
 #[derive(Deserialize)]
@@ -63,12 +71,12 @@ struct Suite {
 }
 
 impl Scenario {
-    /// `source` is a preset or a file. Errors name the file, the key and the cause.
+    /// `source` is the name of a preset or the path of a file. An error names the file, the key and the cause.
     pub fn load(source: &str, changes: Changes) -> Result<Self> {
         Self::read(Document::load(Kind::Scenario, source)?, changes)
     }
 
-    /// The scenarios of a suite, or the one that `source` is.
+    /// Loads every scenario of the suite `source`. If `source` is a scenario, loads just that one.
     pub fn load_all(source: &str, changes: Changes) -> Result<Vec<Self>> {
         if Kind::of(source, &[Kind::Scenario, Kind::Suite])? == Kind::Scenario {
             return Ok(vec![Self::load(source, changes)?]);
@@ -96,12 +104,13 @@ impl Scenario {
                 ))?;
                 let vehicle = |(index, entry): (usize, Table)| {
                     let mut own = document.with(&format!("vehicles[{index}]"), entry)?;
-                    if let Some(key) = SHARED.iter().find(|key| own.table.contains_key(**key)) {
-                        return own
-                            .blame(Err(anyhow!("{key}: this belongs to the whole scenario, not to one vehicle")));
+                    if let Some(key) = SCENARIO_WIDE_KEYS.iter().find(|key| own.table.contains_key(**key)) {
+                        return own.blame(Err(anyhow!(
+                            "{key}: this applies to the whole scenario, so move it out of the vehicle's entry"
+                        )));
                     }
                     changes(&mut own)?;
-                    own.table.retain(|key, _| !SHARED.contains(&key));
+                    own.table.retain(|key, _| !SCENARIO_WIDE_KEYS.contains(&key));
                     Vehicle::read(own, index)
                 };
                 entries.into_iter().enumerate().map(vehicle).collect::<Result<_>>()?
@@ -114,12 +123,13 @@ impl Scenario {
     fn check_names(&self) -> Result<()> {
         for (index, vehicle) in self.vehicles.iter().enumerate() {
             let repeated = self.vehicles[..index].iter().any(|other| other.name == vehicle.name);
-            ensure!(!repeated, "vehicles[{index}].name: {:?} is taken", vehicle.name);
+            ensure!(!repeated, "vehicles[{index}].name: another vehicle is already named {:?}", vehicle.name);
         }
         Ok(())
     }
 
-    /// The simulator scores against the trajectory, which the supervisor does not fly while it takes off or lands.
+    /// Refuses a scenario with a take-off or a landing. The simulator scores the distance from the trajectory, and in
+    /// those phases the supervisor flies another reference, so the score would be meaningless.
     pub fn check_scorable(&self) -> Result<()> {
         for (vehicle, simulation) in self.vehicles.iter().zip(self.simulations(0)) {
             let supervisor = &vehicle.controller.control.supervisor;
@@ -127,22 +137,23 @@ impl Scenario {
             let lands = supervisor.mission_seconds.is_some_and(|seconds| seconds < vehicle.setup.seconds);
             ensure!(
                 !takes_off && !lands,
-                "{}: a take-off or a landing cannot be scored; start in the air, with no shorter \
-                 supervisor.mission_seconds, or rehearse it with `dmrac sim-bridge`",
+                "{}: a take-off or a landing cannot be scored. Start in the air, and let \
+                 controller.supervisor.mission_seconds be at least `seconds`. To rehearse a whole flight, run \
+                 `dmrac onboard` and `dmrac sim-bridge` instead",
                 self.name
             );
         }
         Ok(())
     }
 
-    /// The same scenario under another law. A model that it starts with must fit that law too.
+    /// A copy in which every vehicle flies this law. If a vehicle starts with a model, the model must suit that law.
     pub fn with_law(&self, law: &str) -> Self {
         let mut scenario = self.clone();
         scenario.vehicles.iter_mut().for_each(|vehicle| vehicle.controller.control.law = law.into());
         scenario
     }
 
-    /// Each vehicle has its own noise, and the first has the run's seed itself.
+    /// A new simulation for each vehicle. The first uses `seed` itself, and each of the others a seed derived from it.
     pub fn simulations(&self, seed: u64) -> impl Iterator<Item = Result<Simulation>> {
         let seeds = (0_u64..).map(move |index| seed.wrapping_add(index << 48));
         self.vehicles
@@ -161,18 +172,29 @@ impl Vehicle {
         document.blame(address.map_err(|error| error.context("link")))?;
         let joins_at = document.take("joins_at")?.unwrap_or(0.0);
         document.blame(check::not_negative("joins_at", joins_at))?;
+        // A controller's key at the top of a scenario is a common mistake, and "unknown key" would not explain it.
+        if let Some(key) = Kind::Controller.distinctive_keys().iter().find(|key| document.table.contains_key(**key)) {
+            return document
+                .blame(Err(anyhow!("{key}: this is a controller's key. In a scenario, write controller.{key}")));
+        }
         let table = document.split_off("controller")?;
+        let setup: Setup = document.read()?;
+        if table.table.is_empty() {
+            return document.blame(Err(anyhow!(
+                "controller: missing key. Name a controller's preset or file, as in controller = \"hummingbird\""
+            )));
+        }
         let (controller_table, mut controller) = (table.table.clone(), Configuration::read(table)?);
         controller.onboard.simulated = Some(true);
-        // A simulation is the place to try another airframe's model.
+        // In a simulation it is safe to try a model from another airframe, so that is only a warning.
         controller.check_model(false)?;
-        let setup: Setup = document.read()?;
-        document.blame(Simulation::new(&setup, &controller.control, 0))?;
-        Ok(Self { name, link, joins_at, setup, controller, controller_table })
+        let simulation = document.blame(Simulation::new(&setup, &controller.control, 0))?;
+        let units = Units { form: controller.control.vehicle()?.state_form(), error: simulation.error_unit() };
+        Ok(Self { name, link, joins_at, setup, controller, controller_table, units })
     }
 
-    /// The unit of its error.
+    /// The SI unit of its tracking error.
     pub fn unit(&self) -> &'static str {
-        if self.controller.control.multirotor.is_some() { "m" } else { "rad" }
+        self.units.error
     }
 }

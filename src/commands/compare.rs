@@ -1,3 +1,5 @@
+//! `dmrac compare`: flies several laws on the same scenarios, and tabulates their errors.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -15,23 +17,24 @@ use crate::output::Output;
 pub struct Arguments {
     #[command(flatten)]
     scenarios: Scenarios,
-    /// The others are compared with the first [default: all]
+    /// The laws to fly. The others are compared with the first [default: all that `dmrac laws` lists]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = flags::law)]
     laws: Vec<String>,
-    /// As 3, 1,5,9 or 0..8, which ends before 8
+    /// The random seeds to fly: one (3), a list (1,5,9), or a range (0..8 is 0 to 7)
     #[arg(long, default_value = "0..3")]
     seeds: Seeds,
-    /// The folder for the HTML report [default: dmrac-compare, and none with --json]
+    /// The folder for the HTML report [default: dmrac-compare; with --json, no report]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
 
+/// The arguments that choose scenarios. `dmrac tune` has them too.
 #[derive(clap::Args)]
 pub struct Scenarios {
-    /// Files or presets
+    /// Scenarios, or suites (lists of scenarios). Each is a file or the name of a preset
     #[arg(required = true, value_name = "SUITE-OR-SCENARIO")]
     sources: Vec<String>,
-    /// Fly this long, and score the same share of each flight
+    /// Fly for this many seconds instead. The same fraction of each flight is scored
     #[arg(long, value_name = "N")]
     seconds: Option<f64>,
     #[command(flatten)]
@@ -50,7 +53,7 @@ impl Scenarios {
                 scenario.check_scorable()?;
                 ensure!(
                     all.iter().all(|other| other.name != scenario.name),
-                    "two scenarios are named {}",
+                    "two scenarios are named {}. Give each one only once, and give their files different names",
                     scenario.name
                 );
                 all.push(scenario);
@@ -73,8 +76,10 @@ pub fn run(Arguments { scenarios, mut laws, seeds: Seeds(seeds), out }: Argument
     let flights = compare::run(&scenarios, &laws, &seeds, report.is_some(), || progress.inc(1))?;
     progress.finish_and_clear();
     results::print(&flights, output)?;
-    let introduction =
-        format!("Each law meets the same wind, noise and faults, on {} seed(s), in virtual time.", seeds.len());
+    let introduction = format!(
+        "Simulated flights on {} random seed(s). On each seed, every law meets the same wind, noise and faults.",
+        seeds.len()
+    );
     report.map_or(Ok(()), |report| report.write(&title, &introduction, &flights))?;
     results::check_not_all_crashed(&flights)
 }

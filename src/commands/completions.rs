@@ -1,3 +1,5 @@
+//! `dmrac completions`: prints a shell's script for tab completion.
+
 use std::io::Write;
 
 use anyhow::Result;
@@ -9,6 +11,7 @@ use crate::output::Output;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dmrac completions bash > ~/.local/share/bash-completion/completions/dmrac")]
 pub struct Arguments {
+    /// The shell to write the script for
     shell: Shell,
 }
 

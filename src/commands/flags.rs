@@ -1,16 +1,19 @@
-//! Flags that several commands share. Each sets a key of the file, so that one check covers both.
+//! Flags that several commands share.
+//!
+//! A flag that overrides a file works by setting the file's key, so the same code checks the value wherever it came from.
 
 use anyhow::Result;
 use dmrac_control::Law;
 use dmrac_settings::Document;
 
+/// Parses the name of a law.
 pub fn law(name: &str) -> Result<String> {
     Law::named(name).map(|law| law.name.into())
 }
 
 #[derive(clap::Args)]
 pub struct Assignments {
-    /// Change one key of the file; may be repeated
+    /// Override one key of the file or preset. Write a key inside a table as TABLE.KEY. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -23,19 +26,19 @@ impl Assignments {
 
 #[derive(clap::Args)]
 pub struct ControllerFlags {
-    /// The law to fly; `dmrac laws` lists them
+    /// The control law to use; `dmrac laws` lists them
     #[arg(long, value_name = "NAME", value_parser = law)]
     law: Option<String>,
-    /// A model to start with
+    /// Start with this learned model (a .safetensors file)
     #[arg(long, value_name = "FILE")]
     model: Option<String>,
-    /// Switch off training, or all adaptation
+    /// Stop learning: `training` keeps the network fixed, and `all` also stops the output layer from adapting
     #[arg(long, value_parser = ["training", "all"])]
     freeze: Option<String>,
 }
 
 impl ControllerFlags {
-    /// The controller's keys begin with `prefix`.
+    /// `prefix` leads to the controller's keys: it is `controller.` in a scenario, and empty in a controller's own file.
     pub fn apply(&self, document: &mut Document, prefix: &str) -> Result<()> {
         for (key, value) in [("law", &self.law), ("onboard.model", &self.model), ("adaptation.freeze", &self.freeze)] {
             value.iter().for_each(|value| document.set(&format!("{prefix}{key}"), value.as_str()));
@@ -47,10 +50,10 @@ impl ControllerFlags {
 #[cfg(feature = "ground")]
 #[derive(clap::Args)]
 pub struct Flights {
-    /// MCAP logs of dmrac, or CSV files
+    /// The flights: dmrac's own logs (.mcap), or CSV files
     #[arg(required = true, value_name = "LOG")]
     logs: Vec<std::path::PathBuf>,
-    /// What the CSV files' columns, units and frames are; `dmrac init nanobench` prints an example
+    /// A description of the CSV files' columns, units and axes; `dmrac init nanobench` prints an example
     #[arg(long, value_name = "FILE-OR-PRESET")]
     columns: Option<String>,
 }
@@ -64,7 +67,7 @@ impl Flights {
     }
 }
 
-/// Seeds, as `3`, `1,5,9` or `0..8`, which ends before 8.
+/// Random seeds, written as `3`, `1,5,9` or `0..8`. A range does not include its end.
 #[cfg(feature = "ground")]
 #[derive(Clone)]
 pub struct Seeds(pub Vec<u64>);
@@ -75,15 +78,21 @@ impl std::str::FromStr for Seeds {
 
     fn from_str(text: &str) -> Result<Self> {
         use anyhow::Context;
-        const MOST: usize = 10_000;
-        let number = |text: &str| text.trim().parse::<u64>().with_context(|| format!("{text:?} is not a seed"));
+        /// This keeps a mistyped range from using up the memory.
+        const MAX_SEEDS: usize = 10_000;
+        let number = |text: &str| {
+            text.trim().parse::<u64>().with_context(|| format!("{text:?} is not a seed, which is a whole number"))
+        };
         let mut seeds = Vec::new();
         for part in text.split(',') {
             match part.split_once("..") {
-                Some((first, end)) => seeds.extend((number(first)?..number(end)?).take(MOST + 1)),
+                Some((first, end)) => seeds.extend((number(first)?..number(end)?).take(MAX_SEEDS + 1)),
                 None => seeds.push(number(part)?),
             }
-            anyhow::ensure!((1..=MOST).contains(&seeds.len()), "give 1 to {MOST} seeds; 0..8 ends before 8");
+            anyhow::ensure!(
+                (1..=MAX_SEEDS).contains(&seeds.len()),
+                "give 1 to {MAX_SEEDS} seeds. A range does not include its end, so 0..8 is 0 to 7"
+            );
         }
         seeds.sort_unstable();
         seeds.dedup();
@@ -91,7 +100,7 @@ impl std::str::FromStr for Seeds {
     }
 }
 
-/// Sets a flight's length, and keeps the share of it that is scored.
+/// Applies `--seconds`: sets a flight's length, and moves `scored_from` so that the same fraction is scored.
 #[cfg(feature = "ground")]
 pub fn set_seconds(document: &mut Document, seconds: Option<f64>) {
     let number = |key: &str| {

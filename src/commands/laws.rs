@@ -1,3 +1,5 @@
+//! `dmrac laws`: lists the control laws, or prints the gains with which a controller flies.
+
 use anyhow::Result;
 use dmrac_control::adaptation::laws::LAWS;
 use dmrac_onboard::Configuration;
@@ -13,7 +15,8 @@ use crate::output::Output;
     mut_arg("law", |law| law.requires("config"))
 )]
 pub struct Arguments {
-    /// Print the gains that this controller's file or preset flies with, as TOML
+    /// A controller's file or preset. Its gains are printed as TOML, to paste into a file. Without it, the laws are
+    /// listed
     config: Option<String>,
     #[command(flatten)]
     controller: ControllerFlags,

@@ -1,4 +1,4 @@
-//! One file for each command.
+//! The subcommands. Each has a module of its own, and a line in the `commands!` list below.
 
 use anyhow::Result;
 
@@ -8,7 +8,8 @@ mod flags;
 #[cfg(feature = "ground")]
 mod results;
 
-/// Each command's help, its name, and the build that has it. Its module has `Arguments` and `run`.
+/// Defines the `Command` enum and its dispatch. Each entry has the command's help, its name, its module, and the Cargo
+/// feature that it needs, if any. The module must have a type `Arguments` and a function `run`.
 macro_rules! commands {
     ($($(#[doc = $help:literal])* $name:ident in $module:ident $(if $feature:literal)?,)*) => {
         #[derive(clap::Subcommand)]
@@ -62,52 +63,52 @@ mod train;
 mod tune;
 
 commands! {
-    /// Start the daemons on loopback, fly a small fleet, and write a report (the default)
+    /// Fly a small simulated fleet that learns, and write a report (the default command)
     Demo in demo if "ground",
-    /// Run the control daemon
+    /// Run the controller, which answers a vehicle's or a simulator's states with commands
     Onboard in onboard,
-    /// Command a running daemon: take off, fly the mission, hold, land, or change law
+    /// Tell a running controller to take off, fly the mission, hold, land, or change its law
     Order in order,
-    /// Show what a feed or link delivers, and run the pre-flight check, with the propellers off
+    /// Test a motion-capture feed or an autopilot link before flight, with the propellers off
     Probe in probe,
-    /// Run the training service
+    /// Run the training service, which learns models from the vehicles' flights
     Offboard in offboard if "ground",
-    /// Operate the service: status, history, pin, roll back, export, import, enrol, revoke
+    /// Inspect and manage the training service's models and vehicles
     Fleet in fleet if "ground",
-    /// Run simulated vehicles for running daemons
+    /// Simulate a scenario's vehicles for running `dmrac onboard` controllers to fly
     SimBridge in sim_bridge if "ground",
-    /// Fly a scenario in one process, as fast as it goes
+    /// Simulate a scenario together with its controller, as fast as possible
     Sim in sim if "ground",
-    /// Fly laws side by side
+    /// Compare control laws on the same scenarios
     Compare in compare if "ground",
-    /// Search a law's gains, and write a configuration
+    /// Tune a law's gains in simulation, and write a controller file with them
     Tune in tune if "ground",
-    /// Write an HTML report on logs
+    /// Write an HTML report on flight logs
     Report in report if "ground",
-    /// Rerun a log, or see what another law or model would have predicted
+    /// Replay a flight log, or see what another law or model would have estimated on it
     Replay in replay if "ground",
-    /// Write a log as CSV
+    /// Convert a flight log to CSV
     Export in export if "ground",
-    /// Learn a model from logs or CSV files
+    /// Learn a model from flight logs or CSV files
     Train in train if "ground",
-    /// Score a model on other flights
+    /// Measure how well a model predicts flights that it was not trained on
     Evaluate in evaluate if "ground",
-    /// Say whether this computer holds a loop rate, and time the tick, the network and training
+    /// Test whether this computer can hold a loop rate, and time the controller and training
     Bench in bench if "ground",
-    /// Print a preset as a commented file, or list the presets
+    /// List the presets, or print one as a commented file to start from
     Init in init,
-    /// Validate a controller, scenario, suite, service or columns file
+    /// Check a configuration file, and print what it describes
     Check in check,
-    /// List the laws, or a configuration's gains
+    /// List the control laws, or print a controller's gains
     Laws in laws,
-    /// Print the completions for a shell
+    /// Print a shell's script for tab completion
     Completions in completions,
 }
 
-/// What `dmrac` alone does.
+/// The command that runs when none is given.
 pub fn default() -> Result<Command> {
     #[cfg(feature = "ground")]
     return Ok(Command::Demo(demo::Arguments::default()));
     #[cfg(not(feature = "ground"))]
-    anyhow::bail!("this build has no demo; see `dmrac --help`")
+    anyhow::bail!("give a command; `dmrac --help` lists them. The default one, `demo`, is not in this build")
 }

@@ -1,3 +1,5 @@
+//! `dmrac report`: writes an HTML report on flight logs.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,17 +10,19 @@ use dmrac_proto::model_file;
 use super::results::{self, Report};
 use crate::output::Output;
 
+/// Each log adds eight charts to the page, so a report on more logs than this would be too heavy to open.
 const MAX_LOGS: f64 = 64.0;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dmrac report dmrac-vehicle/logs/*.mcap --out today.html")]
 pub struct Arguments {
+    /// Logs (.mcap) from `dmrac onboard` or `dmrac sim --log`
     #[arg(required = true, value_name = "LOG")]
     logs: Vec<PathBuf>,
-    /// A new .html file, or a folder for report.html
+    /// Where to write the report: a new .html file, or a folder in which to put report.html
     #[arg(long, value_name = "PATH", default_value = "dmrac-report")]
     out: PathBuf,
-    /// Show this model's features [default: the last that was flown]
+    /// Plot the features of this model [default: the last model that was flown]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
 }

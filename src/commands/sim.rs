@@ -1,3 +1,5 @@
+//! `dmrac sim`: flies a scenario and its controller in one process.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -14,20 +16,21 @@ use crate::output::Output;
     after_help = "Examples:\n  dmrac sim wing-rock --law dmrac --out results\n  dmrac sim fan --save-model fan.safetensors\n  dmrac sim fan --model fan.safetensors --freeze all"
 )]
 pub struct Arguments {
-    /// A scenario's file or preset
+    /// A scenario's file or preset; `dmrac init --kind scenario` lists the presets
     scenario: String,
+    /// The seed of the random wind, noise and faults
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Fly this long, and score the same share of the flight
+    /// Fly for this many seconds instead. The same fraction of the flight is scored
     #[arg(long, value_name = "N")]
     seconds: Option<f64>,
     /// Write an HTML report into this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Record to this new MCAP file; further vehicles get NAME-2.mcap and so on
+    /// Record the flight to this new log (.mcap). Further vehicles are recorded to NAME-2.mcap and so on
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
-    /// Write the last model that was published to a new file
+    /// Write the model that was learned in the flight to this new file (.safetensors)
     #[arg(long, value_name = "FILE")]
     save_model: Option<PathBuf>,
     #[command(flatten)]
@@ -52,18 +55,14 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let flights = run.flights()?;
     results::print(&flights, output)?;
     if let Some(report) = report {
-        report.write(
-            &format!("dmrac sim {}", scenario.name),
-            "One flight of each vehicle, in virtual time.",
-            &flights,
-        )?;
+        report.write(&format!("dmrac sim {}", scenario.name), "One simulated flight of each vehicle.", &flights)?;
     }
     results::check_not_all_crashed(&flights)?;
     if let Some(path) = arguments.save_model {
         let model = flights.iter().find_map(|flight| flight.model.as_ref());
         write_new(
             &path,
-            model.context("no model was published: the law has none, is frozen, or found nothing to learn")?,
+            model.context("--save-model: no model was learned. Either the law has no network, training is frozen, or the flight was too short to learn anything")?,
         )?;
     }
     Ok(())

@@ -59,7 +59,9 @@ fn a_file_of_another_kind_and_a_second_trajectory_are_refused() {
     {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
-    for (arguments, cause) in [("sim mine.toml", "mine.toml is a controller, but a scenario is needed"), ("check both.toml", "trajectory: ")] {
+    for (arguments, cause) in
+        [("sim mine.toml", "mine.toml is a controller, but a scenario is needed"), ("check both.toml", "trajectory: ")]
+    {
         let result = dmrac(folder.path(), arguments).output().unwrap();
         let message = String::from_utf8_lossy(&result.stderr);
         assert!(!result.status.success() && message.contains(cause), "{arguments}: {message}");

@@ -1,5 +1,6 @@
-//! What a report needs of a log, in a size that does not grow with the flight. The law's inner state comes from a
-//! replay.
+//! Reduces a log to what a report needs, in a size that does not grow with the length of the flight.
+//!
+//! A log does not hold the law's weights or covariance, so they are recovered by replaying it.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -16,61 +17,27 @@ use nalgebra::DMatrix;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::Units;
+use super::series::Series;
 use crate::recorded::gauge::{Gauge, Reading};
 use crate::recorded::name_of;
+use crate::units::Units;
 
+/// A report lists at most this many events, and counts the rest.
 const MAX_EVENTS: usize = 500;
-/// Excitation is that of this many samples: 5 s.
+/// The excitation is measured over this many samples, which is 5 s of flight.
 const EXCITATION_WINDOW: usize = 100;
 
-/// At most `MOST` rows, evenly through a stream of any length. Each stands for as many as the stride.
-pub struct Series<T, const MOST: usize> {
-    pub rows: Vec<T>,
-    stride: u64,
-    seen: u64,
-}
-
-impl<T, const MOST: usize> Series<T, MOST> {
-    fn new() -> Self {
-        Self { rows: Vec::new(), stride: 1, seen: 0 }
-    }
-
-    /// Keeps the first row of each stride, and makes no other.
-    fn sample(&mut self, row: impl FnOnce() -> T) {
-        if self.seen.is_multiple_of(self.stride) {
-            self.add(row(), |_, _| false);
-        } else {
-            self.seen += 1;
-        }
-    }
-
-    /// Keeps the row of each stride that `beats` the others.
-    fn add(&mut self, row: T, beats: fn(&T, &T) -> bool) {
-        if !self.seen.is_multiple_of(self.stride) {
-            self.rows.last_mut().filter(|kept| beats(&row, kept)).map(|kept| *kept = row).unwrap_or_default();
-        } else {
-            if self.rows.len() == MOST {
-                let mut rows = std::mem::take(&mut self.rows).into_iter();
-                while let (Some(first), Some(second)) = (rows.next(), rows.next()) {
-                    self.rows.push(if beats(&second, &first) { second } else { first });
-                }
-                self.stride *= 2;
-            }
-            self.rows.push(row);
-        }
-        self.seen += 1;
-    }
-}
-
-/// The first channel of the law, at one time.
-pub struct Insight {
+/// The state of the adaptation at one time. For a multirotor, it is that of the force estimate.
+pub struct AdaptationSnapshot {
     pub t: f64,
+    /// The output-layer weights, with a row for each term and a column for each output. Not every law has them.
     pub weights: Option<DMatrix<f64>>,
-    /// The least eigenvalue of the recent mean of φφ': for the constant and linear terms, and for all.
+    /// The smallest eigenvalue of the recent mean of φφ', where φ is the regressor: first for only its constant and
+    /// linear terms, and then for all of them.
     pub excitation: [f64; 2],
 }
 
+/// The summary of one log. This is a line of the JSON output.
 #[derive(Default, Serialize)]
 pub struct Summary {
     pub flight: String,
@@ -79,48 +46,56 @@ pub struct Summary {
     pub seconds: f64,
     pub ticks: u64,
     pub ticks_missing: u64,
-    /// From the measured state, while it flew.
+    /// The errors are those of the measured state, and count only while the vehicle was flying.
     pub rms_error: f64,
     pub peak_error: f64,
     pub models_installed: u64,
-    /// The share of the labels inside the estimate's 90% band.
+    /// The fraction of the labels (the measured residuals) that fell inside the estimate's 90% band.
     pub coverage: f64,
+    /// Whether the log ends abruptly, as it does when the daemon is killed.
     pub cut_off: bool,
-    /// Whether the replay gave the recorded commands.
+    /// Whether the replay reproduced every recorded command exactly.
     pub replayed: bool,
 }
 
+/// What a report shows of one log. All times are in seconds from its first tick.
 pub struct Digest {
     pub summary: Summary,
     pub(super) units: Units,
     pub(super) spec: Spec,
-    /// Times are from the first tick. The path is evenly sampled, and the errors are the peaks.
+    /// The measured outputs and their reference, evenly sampled.
     pub(super) path: Series<Truth, 3000>,
+    /// The same, but keeping the rows with the largest errors.
     pub(super) errors: Series<Truth, 2000>,
-    /// The time, and the sizes of the linear and the adaptive part of the command.
+    /// The time, and the magnitudes of the baseline part and the adaptive part of the command.
     pub(super) effort: Series<[f64; 3], 2000>,
-    /// The time and the microseconds, of some ticks and of the slowest.
+    /// The time and the duration of a tick in µs: first evenly sampled, and then keeping the slowest.
     pub(super) timing: [Series<[f64; 2], 1000>; 2],
     pub(super) readings: Series<(Reading, Phase), 1500>,
-    pub(super) insights: Series<Insight, 400>,
+    pub(super) snapshots: Series<AdaptationSnapshot, 400>,
+    /// The times at which the phase or the fallback level changed.
     pub(super) modes: Series<(f64, Phase, FallbackLevel), 1000>,
     pub(super) swaps: Series<f64, 500>,
     pub(super) events: Vec<(f64, String)>,
+    /// The number of events beyond `MAX_EVENTS`.
     pub(super) more_events: usize,
+    /// The last model that the vehicle flew.
     pub(super) model: Option<Model>,
 }
 
-/// What is carried from tick to tick.
-struct Carry {
+/// The working state while a log is read.
+struct ReadingState {
+    /// The time stamp of the first tick.
     start: Option<f64>,
     gauge: Gauge,
     recent: VecDeque<Sample>,
-    /// The sum of the squared errors, and their number.
-    squares: [f64; 2],
+    sum_of_squared_errors: f64,
+    flying_ticks: f64,
+    /// The version of the model on the previous tick.
     version: Option<u64>,
 }
 
-fn insight(t: f64, adaptive: &mut ResidualEstimator, recent: &VecDeque<Sample>) -> Insight {
+fn snapshot(t: f64, adaptive: &mut ResidualEstimator, recent: &VecDeque<Sample>) -> AdaptationSnapshot {
     let layout = adaptive.layout();
     let mut gram = DMatrix::zeros(layout.terms(), layout.terms());
     for sample in recent {
@@ -128,7 +103,7 @@ fn insight(t: f64, adaptive: &mut ResidualEstimator, recent: &VecDeque<Sample>) 
         gram.ger(1.0 / recent.len() as f64, phi, phi, 1.0);
     }
     let least = |terms: usize| gram.view((0, 0), (terms, terms)).symmetric_eigenvalues().min().max(1e-12);
-    Insight {
+    AdaptationSnapshot {
         t,
         weights: adaptive.weights().map(|weights| weights.into()),
         excitation: [1 + layout.linear, layout.terms()].map(least),
@@ -136,7 +111,7 @@ fn insight(t: f64, adaptive: &mut ResidualEstimator, recent: &VecDeque<Sample>) 
 }
 
 impl Digest {
-    /// On all cores. It calls `done` after each.
+    /// Reads the logs in parallel, and calls `done` after each.
     pub fn of_all(paths: &[PathBuf], done: impl Fn() + Sync) -> Result<Vec<Self>> {
         paths.par_iter().map(|path| Self::of(path).inspect(|_| done())).collect()
     }
@@ -147,14 +122,14 @@ impl Digest {
         let (v1::Setup { vehicle, law, mut model, .. }, cut_off) = (log.setup.clone(), log.cut_off);
         let mut digest = Self {
             summary: Summary { flight: name_of(path), vehicle, law, cut_off, replayed: true, ..Summary::default() },
-            units: Units { spatial: replay.config.multirotor.is_some() },
+            units: Units::of_log(replay.config.vehicle()?.state_form()),
             spec: replay.spec.clone(),
             path: Series::new(),
             errors: Series::new(),
             effort: Series::new(),
             timing: [Series::new(), Series::new()],
             readings: Series::new(),
-            insights: Series::new(),
+            snapshots: Series::new(),
             modes: Series::new(),
             swaps: Series::new(),
             events: Vec::new(),
@@ -162,28 +137,35 @@ impl Digest {
             model: None,
         };
         let gauge = Gauge::new(digest.spec.channels[0].outputs);
-        let mut carry = Carry { start: None, gauge, recent: VecDeque::new(), squares: [0.0; 2], version: None };
+        let mut state = ReadingState {
+            start: None,
+            gauge,
+            recent: VecDeque::new(),
+            sum_of_squared_errors: 0.0,
+            flying_ticks: 0.0,
+            version: None,
+        };
         for entry in log {
             let entry = entry?;
             match (replay.take(&entry).with_context(name)?, entry) {
                 (Some(command), Entry::Tick(tick)) => {
                     digest.summary.replayed &= command[..] == tick.command;
-                    digest.add(&tick, &mut replay, &mut carry).with_context(name)?;
+                    digest.add_tick(&tick, &mut replay, &mut state).with_context(name)?;
                 }
                 (_, Entry::Decision(decision)) if decision.outcome() == Outcome::Taken => model = decision.model,
-                (_, Entry::Event(event)) => digest.note(event.text),
-                (_, Entry::Setup(setup)) => digest.note(format!("changing to the law {}", setup.law)),
+                (_, Entry::Event(event)) => digest.add_event(event.text),
+                (_, Entry::Setup(setup)) => digest.add_event(format!("the law changes to {}", setup.law)),
                 _ => {}
             }
         }
         ensure!(digest.summary.ticks > 0, "{}: no state reached the controller, so there is nothing to report", name());
         digest.model = (!model.is_empty()).then(|| model_file::decode(&model)).transpose().with_context(name)?;
-        digest.summary.rms_error = (carry.squares[0] / carry.squares[1].max(1.0)).sqrt();
-        digest.summary.coverage = carry.gauge.band.coverage();
+        digest.summary.rms_error = (state.sum_of_squared_errors / state.flying_ticks.max(1.0)).sqrt();
+        digest.summary.coverage = state.gauge.band.coverage();
         Ok(digest)
     }
 
-    fn note(&mut self, text: String) {
+    fn add_event(&mut self, text: String) {
         if self.events.len() < MAX_EVENTS {
             self.events.push((self.summary.seconds, text));
         } else {
@@ -191,48 +173,55 @@ impl Digest {
         }
     }
 
-    fn add(&mut self, tick: &v1::Tick, replay: &mut Replay, carry: &mut Carry) -> Result<()> {
-        let (seen, input, summary) = (tick.checked_observation(&self.spec)?, tick.checked_input()?, &mut self.summary);
+    fn add_tick(&mut self, tick: &v1::Tick, replay: &mut Replay, state: &mut ReadingState) -> Result<()> {
+        let (observation, input, summary) =
+            (tick.checked_observation(&self.spec)?, tick.checked_input()?, &mut self.summary);
         let (t, Status { phase, fallback, .. }) =
-            (tick.t - *carry.start.get_or_insert(tick.t), tick.status.unwrap_or_default().into());
+            (tick.t - *state.start.get_or_insert(tick.t), tick.status.unwrap_or_default().into());
         (summary.seconds, summary.ticks_missing) = (t, tick.number.saturating_sub(summary.ticks));
-        if std::mem::replace(&mut carry.version, tick.model) != tick.model && summary.ticks > 0 {
+        if std::mem::replace(&mut state.version, tick.model) != tick.model && summary.ticks > 0 {
             summary.models_installed += 1;
-            self.swaps.sample(|| t);
+            self.swaps.push_sampled(|| t);
         }
         summary.ticks += 1;
         if self.modes.rows.last().is_none_or(|last| (last.1, last.2) != (phase, fallback)) {
-            self.modes.sample(|| (t, phase, fallback));
+            self.modes.push_sampled(|| (t, phase, fallback));
         }
         let time = [t, f64::from(tick.nanoseconds) / 1e3];
-        self.timing[0].sample(|| time);
-        self.timing[1].add(time, |a, b| a[1] > b[1]);
+        self.timing[0].push_sampled(|| time);
+        self.timing[1].push_peak(time, |a, b| a[1] > b[1]);
         if !phase.is_flying() {
             return Ok(());
         }
 
         ensure!(tick.reference.len() == input.tracked().len(), "tick {} is damaged", tick.number);
         let row = Truth { t, output: input.tracked().into(), reference: tick.reference.clone(), residual: Vec::new() };
-        carry.squares = [carry.squares[0] + row.error().powi(2), carry.squares[1] + 1.0];
+        state.sum_of_squared_errors += row.error().powi(2);
+        state.flying_ticks += 1.0;
         summary.peak_error = summary.peak_error.max(row.error());
-        self.path.sample(|| row.clone());
-        self.errors.add(row, |a, b| a.error() > b.error());
-        // The whole command cancels the estimate, and the rest is the baseline's.
-        let (whole, estimate) = (
-            if self.units.spatial { &seen.modelled[..] } else { &tick.command },
-            &seen.estimate[self.spec.ranges().next().unwrap_or_default()],
+        self.path.push_sampled(|| row.clone());
+        self.errors.push_peak(row, |a, b| a.error() > b.error());
+        // The adaptive part of the command is minus the estimate, so the baseline part is the command plus the estimate.
+        let (command, estimate) = (
+            if self.units.is_spatial() { &observation.modelled[..] } else { &tick.command },
+            &observation.estimate[self.spec.ranges().next().unwrap_or_default()],
         );
         let size = |share: f64| {
-            estimate.iter().zip(whole).map(|(estimate, whole)| (estimate + share * whole).powi(2)).sum::<f64>().sqrt()
+            estimate
+                .iter()
+                .zip(command)
+                .map(|(estimate, command)| (estimate + share * command).powi(2))
+                .sum::<f64>()
+                .sqrt()
         };
-        self.effort.sample(|| [t, size(1.0), size(0.0)]);
+        self.effort.push_sampled(|| [t, size(1.0), size(0.0)]);
 
         let adaptive = replay.controller().adaptive();
-        if let Some(reading) = carry.gauge.push(t, &seen, estimate, adaptive.variance(&seen.inputs)) {
-            carry.recent.truncate(EXCITATION_WINDOW - 1);
-            carry.recent.push_front(reading.sample.clone());
-            self.insights.sample(|| insight(t, adaptive, &carry.recent));
-            self.readings.sample(|| (reading, phase));
+        if let Some(reading) = state.gauge.push(t, &observation, estimate, adaptive.variance(&observation.inputs)) {
+            state.recent.truncate(EXCITATION_WINDOW - 1);
+            state.recent.push_front(reading.sample.clone());
+            self.snapshots.push_sampled(|| snapshot(t, adaptive, &state.recent));
+            self.readings.push_sampled(|| (reading, phase));
         }
         Ok(())
     }

@@ -1,27 +1,31 @@
-//! One self-contained HTML page about some flights.
+//! HTML reports. Each is one file with its scripts and data inside, so it opens without a network.
+//!
+//! [`simulated()`] reports on simulated flights, whose true state is known. [`recorded()`] reports on logs.
 
 mod digest;
 mod embedding;
+mod features;
 mod figure;
 mod recorded;
+mod series;
 mod simulated;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
 pub use self::digest::Digest;
-pub(crate) use self::figure::Units;
 pub use self::recorded::recorded;
 pub use self::simulated::simulated;
 
-/// Each figure with its width: narrow and broad share a row, as do two halves, and wide has its own.
+/// Lays figures out in a grid. Each comes with its class in `page.css`: a `narrow` and a `broad` figure share a row, so
+/// do two `half` figures, and a `wide` one has a row to itself.
 fn charts(figures: impl IntoIterator<Item = (&'static str, Value)>) -> Markup {
     html! { .charts { @for (width, figure) in figures { .chart.(width) data-figure=(figure.to_string()) {} } } }
 }
 
 fn page(title: &str, body: &Markup) -> String {
     let scripts = plotly::Plot::offline_js_sources();
-    // The second script only typesets formulas.
+    // Keep only the first script, which is plotly.js. The second typesets formulas, and reports have none.
     let plotly = scripts.split_inclusive("</script>").next().unwrap_or_default();
     let page = html! {
         (DOCTYPE)

@@ -1,4 +1,6 @@
-//! The simulated autopilots' parameters: the firmwares' defaults, but for those that `docs/autopilots.md` says to set.
+//! The simulated autopilots' parameters.
+//!
+//! Each has the firmware's default value, unless `docs/autopilots.md` tells the user to set another.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +8,14 @@ use anyhow::{Context, Result, ensure};
 use dmrac_proto::autopilot::Firmware;
 use nalgebra::Vector3;
 
-use crate::quadrotor::RateTuning;
+use crate::parts::rate_loop::RateTuning;
 
-/// Each has a name, a value, and whether it is an integer.
+/// The value of the thrust-curve parameter on an autopilot that corrects the curve. It is ArduCopter's default.
+const THRUST_CURVE_CORRECTION: f64 = 0.65;
+/// A slew limit that is never reached, rad/s². It stands for a parameter that is zero or absent.
+const NO_SLEW_LIMIT: f64 = 1e9;
+
+/// Each row has a parameter's name, its value, and whether its type is an integer.
 const PX4: &[(&str, f64, bool)] = &[
     ("COM_OF_LOSS_T", 0.5, false),
     ("COM_OBL_RC_ACT", 0.0, true),
@@ -38,13 +45,15 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// For a vehicle that hovers on this throttle. `linearises` says whether its autopilot corrects the thrust curve.
+    /// The parameters for a vehicle that hovers at the throttle `hover`. `linearises` says whether the autopilot
+    /// corrects for the motors' thrust curve.
     pub fn new(firmware: Firmware, hover: f64, linearises: bool) -> Self {
         let (table, hover_name, curve_name) = match firmware {
             Firmware::Px4 => (PX4, "MPC_THR_HOVER", "THR_MDL_FAC"),
             Firmware::ArduCopter => (ARDUCOPTER, "MOT_THST_HOVER", "MOT_THST_EXPO"),
         };
-        let own = [(hover_name, hover, false), (curve_name, if linearises { 0.65 } else { 0.0 }, false)];
+        let own =
+            [(hover_name, hover, false), (curve_name, if linearises { THRUST_CURVE_CORRECTION } else { 0.0 }, false)];
         let values = table.iter().copied().chain(own).map(|(name, value, integer)| (name, (value, integer)));
         Self { firmware, values: values.collect() }
     }
@@ -53,26 +62,31 @@ impl Parameters {
         ensure!(value.is_finite(), "{name}: must be finite");
         let names: Vec<_> = self.values.keys().copied().collect();
         let known = self.values.get_mut(name);
-        known.with_context(|| format!("the simulated {} has no {name}; it has {names:?}", self.firmware.name()))?.0 =
-            value;
+        let firmware = self.firmware.name();
+        let unknown = || format!("the simulated {firmware} has no parameter {name}. It has {}", names.join(", "));
+        known.with_context(unknown)?.0 = value;
         Ok(())
     }
 
-    /// The value, and whether it is an integer.
+    /// A parameter's value, and whether its type is an integer.
     pub(super) fn find(&self, name: &str) -> Option<(f64, bool)> {
         self.values.get(name).copied()
     }
 
-    /// Zero for one that this firmware does not have.
+    /// A parameter's value, or zero if this firmware does not have it.
     pub(super) fn get(&self, name: &str) -> f64 {
         self.find(name).map_or(0.0, |(value, _)| value)
     }
 
-    /// From the defaults of `MC_*RATE_*` and `IMU_*_CUTOFF` on PX4, and of `ATC_RAT_*`, `ATC_ANG_*_P` and
-    /// `INS_GYRO_FILTER` on ArduCopter.
+    /// The tuning of the rate loop. The numbers come from the defaults of `MC_*RATE_*` and `IMU_*_CUTOFF` on PX4, and
+    /// of `ATC_RAT_*`, `ATC_ANG_*_P` and `INS_GYRO_FILTER` on ArduCopter.
     pub(super) fn rate_tuning(&self) -> RateTuning {
-        let slew =
-            |name| Some(self.get(name)).filter(|limit| *limit > 0.0).map_or(1e9, |limit| (limit / 100.0).to_radians());
+        // ArduCopter gives these limits in hundredths of a degree per second squared.
+        let slew = |name| {
+            Some(self.get(name))
+                .filter(|limit| *limit > 0.0)
+                .map_or(NO_SLEW_LIMIT, |limit| (limit / 100.0).to_radians())
+        };
         let slew_limit = ["ATC_ACCEL_R_MAX", "ATC_ACCEL_P_MAX", "ATC_ACCEL_Y_MAX"].map(slew).into();
         match self.firmware {
             Firmware::Px4 => RateTuning {

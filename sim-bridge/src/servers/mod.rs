@@ -1,122 +1,92 @@
-//! Flies a simulation with a controller in another process.
+//! The servers that expose a simulated plant to a controller in another process, and the loop that paces the flight.
+//!
+//! [`PlantServer`] serves every plant. [`MavlinkServer`] and [`MotionCapture`] serve any plant whose state has the form
+//! of a multirotor's.
 
-mod autopilot;
-mod capture;
-mod datagrams;
+mod mavlink;
+mod motion_capture;
+mod plant_protocol;
+mod socket;
 
-use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
-use std::net::{SocketAddr, UdpSocket};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::Input;
-use dmrac_proto::address::{any_port, is_passing};
 
-pub use self::autopilot::Piloted;
-pub use self::capture::Capture;
-pub use self::datagrams::PlantServer;
+pub use self::mavlink::MavlinkServer;
+pub use self::motion_capture::MotionCapture;
+pub use self::plant_protocol::PlantServer;
 use crate::Simulation;
 
-/// A controller that is silent for this long before its first command, or in lock step, is not there.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// In lock step, a state with no answer after this long is sent again.
-const RESEND: Duration = Duration::from_millis(200);
+/// The flight is abandoned if the controller is silent for this long before its first command, or at any time in lock
+/// step. It leaves time to start the daemon by hand after the simulator.
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(10);
+/// While the plant waits for a command, it sends its state again this often, in case a datagram was lost.
+const RESEND_PERIOD: Duration = Duration::from_millis(200);
 
+/// How the simulation's time relates to the clock.
 #[derive(Clone, Copy, Debug)]
 pub enum Pace {
     /// The plant waits for each command. It runs at most `speed` times as fast as the clock.
     LockStep { speed: f64 },
-    /// The plant keeps to the clock, and a late command acts late.
+    /// The plant keeps to the clock, and a command that comes late acts late.
     RealTime,
 }
 
-/// How a simulated vehicle appears to its controller.
-pub trait Face {
-    /// Sends the state, and applies commands until the one for it has come or the `deadline` has passed. Returns
-    /// whether it came.
+/// A protocol by which a simulated vehicle sends states to its controller and receives commands.
+pub trait Server {
+    /// Sends the state that was measured at time `stamp`. Then applies each command that arrives, until the answer to
+    /// this state has come or the `deadline` has passed. Returns whether the answer came.
     fn exchange(&mut self, simulation: &mut Simulation, stamp: f64, input: &Input, deadline: Instant) -> Result<bool>;
 }
 
-/// A socket that talks to one controller. Silence, and nobody listening yet, are not errors.
-struct Wire(UdpSocket);
-
-impl Wire {
-    fn to(controller: SocketAddr) -> Result<Self> {
-        let socket = UdpSocket::bind(any_port(controller))?;
-        socket.connect(controller)?;
-        Ok(Self(socket))
-    }
-
-    fn quietly(result: std::io::Result<usize>) -> std::io::Result<Option<usize>> {
-        match result {
-            Err(error) if is_passing(&error) || [ConnectionRefused, ConnectionReset].contains(&error.kind()) => {
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
-    }
-
-    fn send(&self, datagram: &[u8]) -> Result<()> {
-        Ok(Self::quietly(self.0.send(datagram)).map(drop)?)
-    }
-
-    /// The next datagram, unless none has come by the `deadline`.
-    fn receive<'a>(&self, buffer: &'a mut [u8], deadline: Instant) -> Result<Option<&'a [u8]>> {
-        // A socket's time-out is only good to a few milliseconds, so a short wait polls.
-        self.0.set_nonblocking(deadline < Instant::now() + RESEND / 2)?;
-        self.0.set_read_timeout(Some(RESEND / 4))?;
-        loop {
-            let late = Instant::now() >= deadline;
-            match Self::quietly(self.0.recv(buffer))? {
-                Some(len) => return Ok(Some(&buffer[..len])),
-                None if late => return Ok(None),
-                None => std::thread::sleep(Duration::from_micros(200)),
-            }
-        }
-    }
-}
-
-/// Flies until the simulation is over or `each_tick` breaks, and shows `each_state` every state that is measured.
-/// Returns how many commands came late.
+/// Flies until the simulation is over or `each_tick` returns `Break`. Every state that is sent is also passed to
+/// `each_state`. Returns the number of commands that came late.
 pub fn fly(
     simulation: &mut Simulation,
-    face: &mut dyn Face,
+    server: &mut dyn Server,
     pace: Pace,
     mut each_state: impl FnMut(f64, &Input),
     mut each_tick: impl FnMut(&Simulation) -> ControlFlow<()>,
 ) -> Result<u64> {
-    let (speed, patient) = match pace {
+    let (speed, lock_step) = match pace {
         Pace::LockStep { speed } => (speed, true),
         Pace::RealTime => (1.0, false),
     };
     let period = Duration::try_from_secs_f64(simulation.period() / speed).context("the speed must be positive")?;
-    let (mut due, mut heard, mut answered, mut late) = (Instant::now(), Instant::now(), false, 0);
+    let (mut tick_due, mut last_answer) = (Instant::now(), Instant::now());
+    let (mut has_answered, mut late_commands) = (false, 0);
     while !simulation.is_over() && each_tick(simulation).is_continue() {
-        // A vehicle in the air waits there for its first command. One on the ground need not.
-        let waits = patient || !(answered || simulation.is_landed());
+        // Even in real time, a vehicle that starts in the air is frozen until its first command, or it would fall.
+        let waits = lock_step || !(has_answered || simulation.is_landed());
         if let Some((stamp, input)) = simulation.measure() {
             loop {
                 each_state(stamp, &input);
-                let deadline = if waits { Instant::now() + RESEND } else { due.max(Instant::now()) + period / 2 };
-                if face.exchange(simulation, stamp, &input, deadline)? {
-                    due = if waits && !answered { Instant::now() } else { due };
-                    (heard, answered) = (Instant::now(), true);
+                let deadline =
+                    if waits { Instant::now() + RESEND_PERIOD } else { tick_due.max(Instant::now()) + period / 2 };
+                if server.exchange(simulation, stamp, &input, deadline)? {
+                    if waits && !has_answered {
+                        tick_due = Instant::now();
+                    }
+                    (last_answer, has_answered) = (Instant::now(), true);
                     break;
                 }
                 ensure!(
-                    (answered && !patient) || heard.elapsed() < PATIENCE,
-                    "no command for {PATIENCE:?}: is `dmrac onboard` running at that address, for this kind of vehicle?"
+                    (has_answered && !lock_step) || last_answer.elapsed() < CONTROLLER_TIMEOUT,
+                    "no command came for {} s. Check that `dmrac onboard` is running at that address, with a \
+                     controller for this kind of plant",
+                    CONTROLLER_TIMEOUT.as_secs()
                 );
                 if !waits || each_tick(simulation).is_break() {
-                    late += u64::from(answered);
+                    late_commands += u64::from(has_answered);
                     break;
                 }
             }
         }
-        due += period;
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        tick_due += period;
+        std::thread::sleep(tick_due.saturating_duration_since(Instant::now()));
         simulation.advance();
     }
-    Ok(late)
+    Ok(late_commands)
 }

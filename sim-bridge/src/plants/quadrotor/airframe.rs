@@ -1,4 +1,4 @@
-//! A quadrotor's physical constants, and the forces of its rotors and frame.
+//! A quadrotor's physical constants, and the forces and torques of its rotors.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
@@ -7,33 +7,42 @@ use dmrac_control::check;
 use nalgebra::{Matrix4, Vector3, Vector4};
 use serde::Deserialize;
 
-/// An X frame: for each rotor, the signs of its x, its y, and the torque with which it yaws the body.
+/// The layout of an X frame. Each rotor has the signs of its x position, its y position and its yaw torque on the body.
 const ROTORS: [[f64; 3]; 4] = [[1.0, 1.0, 1.0], [1.0, -1.0, -1.0], [-1.0, -1.0, 1.0], [-1.0, 1.0, -1.0]];
 
+/// A scenario's `[quadrotor]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Airframe {
+    /// kg.
     pub mass: f64,
+    /// The principal moments of inertia, kg·m².
     pub inertia: Vector3<f64>,
-    /// From the centre to a rotor, and the rotors' height above the centre of mass, m.
+    /// The horizontal distance from the centre of mass to each rotor, m.
     pub arm: f64,
+    /// The height of the rotors above the centre of mass, m.
     #[serde(default)]
     pub rotor_height: f64,
+    /// m. Only ground effect depends on it.
     pub rotor_radius: f64,
-    /// Thrust and yaw torque for each squared rad/s.
+    /// A rotor's thrust divided by the square of its speed, N/(rad/s)².
     pub thrust_coefficient: f64,
+    /// A rotor's yaw torque divided by the square of its speed, N·m/(rad/s)².
     pub torque_coefficient: f64,
-    /// Of each rotor, in its plane and along its axis, for each rad/s and m/s of airspeed.
+    /// A rotor's drag in its plane and along its axis, divided by its speed and by the airspeed, N/(rad/s · m/s).
     pub rotor_drag: [f64; 2],
-    /// Extra thrust of each rotor for each squared m/s of airspeed in its plane.
+    /// A rotor's extra thrust divided by the square of the airspeed in its plane, N/(m/s)².
     #[serde(default)]
     pub translational_lift: f64,
-    /// Along each body axis, for each squared m/s.
+    /// The frame's drag coefficient along each body axis, N/(m/s)².
     pub body_drag: Vector3<f64>,
+    /// The motors' time constant, s.
     pub motor_lag: f64,
+    /// rad/s.
     pub max_rotor_speed: f64,
-    /// One over the gains of the autopilot's rate and attitude loops, s.
+    /// The time constant of the autopilot's rate loop, which is one over its gain, s.
     pub rate_lag: f64,
+    /// The time constant of the autopilot's attitude loop, s.
     pub attitude_lag: f64,
 }
 
@@ -45,6 +54,7 @@ pub(super) struct Wrench {
 }
 
 impl Wrench {
+    /// Adds a force that acts at `point`, and its moment about the origin.
     #[inline]
     pub fn add_at(&mut self, point: Vector3<f64>, force: Vector3<f64>) {
         self.force += force;
@@ -53,7 +63,7 @@ impl Wrench {
 }
 
 impl Airframe {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check_constants(&self) -> Result<()> {
         let positive = [
             ("mass", self.mass),
             ("arm", self.arm),
@@ -82,24 +92,26 @@ impl Airframe {
     }
 }
 
-/// The four rotors, side by side.
+/// The four rotors. Each vector has one entry for each rotor, so that the compiler can compute all four at once.
 pub(super) struct Rotors {
+    /// The hubs' coordinates in the body frame, m.
     pub x: Vector4<f64>,
     pub y: Vector4<f64>,
+    /// The sign of each rotor's yaw torque.
     yaw: Vector4<f64>,
-    /// From the thrust and the torque to the squared speeds.
+    /// Maps the total thrust and the three torques to the squares of the rotor speeds.
     mixer: Matrix4<f64>,
     airframe: Airframe,
 }
 
 impl Rotors {
-    /// Each hub's distance along `direction` of the body frame.
+    /// The component of each hub's position along `direction`, which is a unit vector in the body frame.
     #[inline]
     pub fn along(&self, direction: Vector3<f64>) -> Vector4<f64> {
         (self.x * direction.x + self.y * direction.y).add_scalar(self.airframe.rotor_height * direction.z)
     }
 
-    /// The speeds that give this thrust and torque in still air, each cut to its limits.
+    /// The rotor speeds that give this thrust and torque in still air. Each is clamped to its range.
     #[inline]
     pub fn mix(&self, thrust: f64, torque: Vector3<f64>) -> Vector4<f64> {
         let mut speeds = self.mixer * Vector4::new(thrust, torque.x, torque.y, torque.z);
@@ -107,8 +119,8 @@ impl Rotors {
         speeds
     }
 
-    /// Each rotor gives its `efficiency` times what it should. `air` has the body's velocity through each one's air, by
-    /// axis of the body.
+    /// The total force and torque of the rotors. `air[axis][rotor]` is the body's velocity relative to the wind at that
+    /// rotor, in the body frame. `rate` is the body rate, and `efficiency` multiplies each rotor's force and torque.
     #[inline(always)]
     pub fn wrench(
         &self,

@@ -1,4 +1,4 @@
-//! A motion-capture system that sees every simulated vehicle: a Vicon stream, a VRPN server, or both.
+//! A simulated motion-capture system. It publishes every multirotor's pose as a Vicon stream, by VRPN, or both.
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -10,35 +10,36 @@ use dmrac_control::estimation::pose::Pose;
 use dmrac_proto::{vicon, vrpn};
 use nalgebra::UnitQuaternion;
 
-use super::Wire;
+use super::socket::Socket;
 
-pub struct Capture {
+pub struct MotionCapture {
     names: Vec<String>,
-    vicon: Option<Wire>,
+    vicon: Option<Socket>,
     vrpn: Option<TcpListener>,
     clients: Mutex<Vec<TcpStream>>,
 }
 
-impl Capture {
-    /// It sends to `vicon` and listens on `vrpn`.
+impl MotionCapture {
+    /// `names` are the vehicles' names. The Vicon stream is sent to `vicon`, and the VRPN server listens on `vrpn`.
     pub fn new(names: Vec<String>, vicon: Option<SocketAddr>, vrpn: Option<SocketAddr>) -> Result<Self> {
         let listen = |address| {
-            let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+            let listener =
+                TcpListener::bind(address).with_context(|| format!("the VRPN server cannot listen on {address}"))?;
             anyhow::Ok(listener.set_nonblocking(true).map(|()| listener)?)
         };
         Ok(Self {
             names,
-            vicon: vicon.map(Wire::to).transpose()?,
+            vicon: vicon.map(Socket::to).transpose()?,
             vrpn: vrpn.map(listen).transpose()?,
             clients: Mutex::default(),
         })
     }
 
-    /// Publishes the pose of the vehicle at this index of the names. A client that does not keep up is dropped.
+    /// Publishes the pose of the vehicle `names[vehicle]`. A VRPN client that does not keep up is disconnected.
     pub fn publish(&self, vehicle: usize, frame: u32, t: f64, input: &Input) {
         let Input::Multirotor(state) = input else { return };
         let pose = Pose { position: state.position, q_world_body: UnitQuaternion::new_normalize(state.q_world_body) };
-        self.vicon.as_ref().map(|wire| wire.send(&vicon::encode(frame, &self.names[vehicle], &pose)));
+        self.vicon.as_ref().map(|socket| socket.send(&vicon::encode(frame, &self.names[vehicle], &pose)));
         if let (Some(listener), Ok(mut clients)) = (&self.vrpn, self.clients.lock()) {
             let greet = |(mut client, _): (TcpStream, _)| {
                 client.set_nodelay(true).and(client.set_nonblocking(true))?;
