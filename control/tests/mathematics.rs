@@ -1,4 +1,4 @@
-//! The properties that the stability argument rests on.
+//! Tests of the properties that the stability argument in `docs/method.md` relies on.
 
 use dmrac_control::adaptation::laws::LAWS;
 use dmrac_control::math::lyapunov;
@@ -11,6 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+/// Configures `law` for the thesis's wing-rock plant, a double integrator with five known terms of uncertainty.
 fn wing_rock(law: &str, gains: Value) -> Config {
     let linear =
         json!({"a": [[0, 1], [0, 0]], "b": [[0], [1]], "reference_a": [[0, 1], [-4, -2]], "reference_b": [[0], [4]]});
@@ -18,6 +19,7 @@ fn wing_rock(law: &str, gains: Value) -> Config {
     serde_json::from_value(json!({"law": law, "linear": linear, "features": features, "gains": {law: gains}})).unwrap()
 }
 
+/// Configures `law` for a 0.5 kg multirotor that takes this kind of `command`.
 fn multirotor(law: &str, command: &str) -> Config {
     let airframe = json!({
         "mass": 0.5, "max_thrust": 20, "delay": 0.02, "motor_lag": 0.02,
@@ -26,14 +28,16 @@ fn multirotor(law: &str, command: &str) -> Config {
     serde_json::from_value(json!({"law": law, "multirotor": airframe})).unwrap()
 }
 
-/// The outer weights of a one-output law on two states, found from its predictions.
-fn weights(adaptive: &mut ResidualEstimator) -> DVector<f64> {
+/// Recovers the output-layer weights of a law with two inputs and one output, by a least-squares fit to its
+/// predictions.
+fn weights(estimator: &mut ResidualEstimator) -> DVector<f64> {
     let points: Vec<[f64; 2]> = (1..=12).map(f64::from).map(|k| [k.sin() * 2.0, (2.3 * k).cos() * 2.0]).collect();
-    let phis: Vec<DVector<f64>> = points.iter().map(|point| adaptive.phi(point).clone()).collect();
-    let predictions = DVector::from_iterator(12, points.iter().map(|point| predicted(adaptive, point)));
+    let phis: Vec<DVector<f64>> = points.iter().map(|point| estimator.phi(point).clone()).collect();
+    let predictions = DVector::from_iterator(12, points.iter().map(|point| predicted(estimator, point)));
     DMatrix::from_columns(&phis).transpose().svd(true, true).solve(&predictions, 1e-12).unwrap()
 }
 
+/// Returns an observation of the wing-rock plant, whose measured rate is its second state.
 fn observation(dt: f64, state: [f64; 2], modelled: f64, error: f64) -> Observation {
     let one = |value: f64| [value].into_iter().collect();
     Observation {
@@ -46,16 +50,17 @@ fn observation(dt: f64, state: [f64; 2], modelled: f64, error: f64) -> Observati
     }
 }
 
-fn predicted(adaptive: &mut ResidualEstimator, inputs: &[f64]) -> f64 {
+fn predicted(estimator: &mut ResidualEstimator, inputs: &[f64]) -> f64 {
     let mut residual = [0.0];
-    adaptive.predict(inputs, &mut residual);
+    estimator.predict(inputs, &mut residual);
     residual[0]
 }
 
+/// The Lyapunov function is `V = e'Pe + |W - W*|²/γ`, where `W*` holds the true weights.
 #[test]
 fn the_lyapunov_function_does_not_rise_on_a_structured_uncertainty() {
     let (gamma, dt) = (100.0, 1e-5);
-    let truth = dvector![1.0, 0.2314, 0.6918, 0.6245, 0.1, 0.214];
+    let true_weights = dvector![1.0, 0.2314, 0.6918, 0.6245, 0.1, 0.214];
     let config =
         wing_rock("mrac", json!({"feedback": 0, "rate": gamma, "basis_rate": 1, "leakage": 0, "error_leakage": 0}));
     let mut law = config.check().unwrap().build(None);
@@ -67,15 +72,15 @@ fn the_lyapunov_function_does_not_rise_on_a_structured_uncertainty() {
     for step in 0..1_000_000 {
         let e = &x - &x_rm;
         if step % 2000 == 0 {
-            values.push(e.dot(&(&p * &e)) + (weights(&mut law) - &truth).norm_squared() / gamma);
+            values.push(e.dot(&(&p * &e)) + (weights(&mut law) - &true_weights).norm_squared() / gamma);
         }
         law.update(&observation(dt, [x[0], x[1]], 0.0, b.dot(&(&p * &e))), dt, true);
         let r = if step / 250_000 % 2 == 0 { 1.0 } else { -1.0 };
-        let uncancelled = law.phi(x.as_slice()).dot(&truth) - predicted(&mut law, x.as_slice());
+        let uncancelled = law.phi(x.as_slice()).dot(&true_weights) - predicted(&mut law, x.as_slice());
         x += (&a_rm * &x + &b * (4.0 * r + uncancelled)) * dt;
         x_rm += (&a_rm * &x_rm + &b * (4.0 * r)) * dt;
     }
-    // The slack is the error of Euler's method over one interval.
+    // The tolerance covers the error of Euler's method between two samples of the function.
     assert!(values.windows(2).all(|pair| pair[1] <= pair[0] + 2e-6), "{values:?}");
     assert!(values[values.len() - 1] < 0.2 * values[0]);
 }
@@ -95,16 +100,18 @@ fn the_gradient_law_is_stable_at_any_gain() {
     }
 }
 
-/// Mostly ordinary numbers, and now and then any that a state may hold.
-fn wild() -> impl Strategy<Value = f64> {
+/// Generates mostly ordinary numbers, and sometimes zero or one up to the largest that the controller accepts.
+fn any_number() -> impl Strategy<Value = f64> {
     prop_oneof![6 => -3.0..3.0, 1 => Just(0.0), 1 => -1e3..1e3, 1 => -1e9..1e9]
 }
 
+/// Generates mostly steps of 10 ms, and sometimes a very short or a very long one.
 fn period() -> impl Strategy<Value = f64> {
     prop_oneof![6 => Just(0.01), 1 => 2e-5..1e-3, 1 => 0.0..0.5]
 }
 
-fn state(values: &[f64], referenced: bool) -> MultirotorInput {
+/// Builds a multirotor's state, and optionally a reference, from 24 arbitrary numbers.
+fn state(values: &[f64], with_reference: bool) -> MultirotorInput {
     let vector = |at: usize| Vector3::from_column_slice(&values[3 * at..][..3]);
     let reference = Reference {
         position: vector(4),
@@ -118,7 +125,7 @@ fn state(values: &[f64], referenced: bool) -> MultirotorInput {
         body_rate: vector(3),
         battery: None,
         situation: Default::default(),
-        reference: referenced.then_some(reference),
+        reference: with_reference.then_some(reference),
     }
 }
 
@@ -126,7 +133,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn projection_never_moves_away_from_a_point_inside(mut weights in vec(wild(), 4), inside in vec(-1.0..1.0_f64, 4)) {
+    fn projection_never_moves_away_from_a_point_inside(mut weights in vec(any_number(), 4), inside in vec(-1.0..1.0_f64, 4)) {
         let distance = |weights: &[f64]| weights.iter().zip(&inside).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
         let before = distance(&weights);
         project(&mut weights, 2.0);
@@ -134,14 +141,14 @@ proptest! {
     }
 
     #[test]
-    fn weights_stay_inside_the_projection_set(steps in vec((period(), [wild(), wild()], wild(), wild()), 1..200)) {
+    fn weights_stay_inside_the_projection_set(steps in vec((period(), [any_number(), any_number()], any_number(), any_number()), 1..200)) {
         for law in ["predictive", "pid", "dmrac", "s-dmrac", "mrac", "mrac-linear", "mrac-cl", "neural-fly"] {
             let factory = wing_rock(law, json!({})).check().unwrap();
-            let mut adaptive = factory.build(None);
+            let mut estimator = factory.build(None);
             for (index, (dt, state, modelled, error)) in steps.iter().enumerate() {
-                adaptive.update(&observation(*dt, *state, *modelled, *error), *dt, true);
+                estimator.update(&observation(*dt, *state, *modelled, *error), *dt, true);
                 if index % 10 == 0 {
-                    let size = weights(&mut adaptive).norm();
+                    let size = weights(&mut estimator).norm();
                     prop_assert!(size <= factory.adaptation.bound * (1.0 + 1e-9), "{law} has weights of size {size}");
                 }
             }
@@ -149,13 +156,13 @@ proptest! {
     }
 
     #[test]
-    fn every_command_is_finite_and_within_the_limits(steps in vec((period(), vec(wild(), 24), any::<bool>()), 1..120)) {
+    fn every_command_is_finite_and_within_the_limits(steps in vec((period(), vec(any_number(), 24), any::<bool>()), 1..120)) {
         for (law, mode) in LAWS.iter().flat_map(|law| ["torque", "body_rate", "attitude"].map(|mode| (law.name, mode))) {
             let (mut controller, _) = Controller::new(&multirotor(law, mode), None).unwrap();
             let mut t = 0.0;
-            for (dt, values, referenced) in &steps {
+            for (dt, values, with_reference) in &steps {
                 t += dt + 2e-5;
-                let output = controller.tick(t, &Input::Multirotor(state(values, *referenced))).unwrap();
+                let output = controller.tick(t, &Input::Multirotor(state(values, *with_reference))).unwrap();
                 let Command::Multirotor { thrust, steering } = output.command else { panic!("not a multirotor's command") };
                 let within = match steering {
                     Steering::Torque(torque) => torque.amax() <= 120.0 * 0.004 + 1e-9,
@@ -170,14 +177,14 @@ proptest! {
 }
 
 #[test]
-fn a_dropped_state_leaves_no_trace() {
+fn a_dropped_state_does_not_affect_later_commands() {
     let config = multirotor("predictive", "body_rate");
-    let [mut clean, mut pestered] = [(); 2].map(|()| Controller::new(&config, None).unwrap().0);
+    let [mut clean, mut disturbed] = [(); 2].map(|()| Controller::new(&config, None).unwrap().0);
     for tick in 1..200 {
         let t = f64::from(tick) * 0.01;
         let good = state(&(0..24).map(|index| 1.0 + 0.1 * (t + f64::from(index)).sin()).collect::<Vec<_>>(), true);
         let input = Input::Multirotor(good.clone());
-        assert_eq!(pestered.tick(t, &input).unwrap().command, clean.tick(t, &input).unwrap().command);
+        assert_eq!(disturbed.tick(t, &input).unwrap().command, clean.tick(t, &input).unwrap().command);
         let bad = [
             (t, input.clone(), Dropped::Repeated),
             (t - 0.005, input.clone(), Dropped::OutOfOrder),
@@ -195,7 +202,7 @@ fn a_dropped_state_leaves_no_trace() {
             (t + 1.0, Input::Vector { x: [0.0].into_iter().collect(), r: None }, Dropped::Malformed),
         ];
         for (stamp, input, cause) in bad {
-            assert_eq!(pestered.tick(stamp, &input).err(), Some(cause));
+            assert_eq!(disturbed.tick(stamp, &input).err(), Some(cause));
         }
     }
 }

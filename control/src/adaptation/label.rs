@@ -1,79 +1,94 @@
-//! Makes training samples from observations, away from the tick.
+//! Turns a flight's observations into labelled samples for training the network. It runs outside the tick.
 //!
-//! A measured label is the residual averaged over a window centred on the sample, with parabolic weights. That is the
-//! slope of a least-squares line through the rates, minus the modelled derivative under the same weights, so it has
-//! no phase lag and the least noise for its width. The inputs are averaged alike.
+//! The residual over one step is `Δmeasured/dt - modelled`, which is very noisy. A label is its weighted mean over a
+//! window that is centred on the sample's time `t₀`:
+//!
+//! ```text
+//! weight(t) = dt · max(0, 1 - ((t - t₀) / HALF_WINDOW)²)
+//! ```
+//!
+//! With these parabolic weights, the mean of the differences equals the slope of a least-squares line through the
+//! measured rates, which has the least noise for the window's width. A centred window has no phase lag. The inputs are
+//! averaged with the same weights, so that they stay aligned with the label.
 
 use std::collections::VecDeque;
 
 use super::spec::Labels;
 use crate::signal::{Observation, States, zeros};
 
-/// Seconds between samples.
+/// The seconds between samples. The windows already overlap, so more samples would add little information.
 pub const PERIOD: f64 = 0.05;
-/// Half the window, in seconds.
-const REACH: f64 = 0.08;
+/// Half the width of the window, in seconds. It trades the noise of the labels against blurring a fast residual.
+const HALF_WINDOW: f64 = 0.08;
 
-/// A state and the residual there.
+/// One training sample: the inputs at some time, and the residual there.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
-    /// Seconds of flight.
+    /// The flight time at the centre of the window, in seconds.
     pub t: f64,
+    /// The inputs of the features, unscaled and in the order of the specification.
     pub inputs: States,
+    /// The residual, with one entry for each output.
     pub label: States,
 }
 
+/// Makes a sample from the observations once in each [`PERIOD`].
 pub struct Labeller {
     labels: Labels,
-    /// Observations that follow on from each other.
+    /// The recent observations, with no gap between them.
     window: VecDeque<Observation>,
-    next: f64,
+    /// The flight time of the next sample, in seconds.
+    next_centre: f64,
 }
 
 impl Labeller {
+    /// `labels` selects what the samples are labelled with.
     pub fn new(labels: Labels) -> Self {
-        Self { labels, window: VecDeque::new(), next: 0.0 }
+        Self { labels, window: VecDeque::new(), next_centre: 0.0 }
     }
 
-    /// Takes the next observation, and returns a sample when one is due.
-    pub fn push(&mut self, seen: &Observation) -> Option<Sample> {
-        if seen.dt == 0.0 || self.window.is_empty() {
+    /// Takes the next observation, and returns a sample if the observation completes that sample's window.
+    pub fn push(&mut self, observation: &Observation) -> Option<Sample> {
+        if observation.dt == 0.0 || self.window.is_empty() {
             self.window.clear();
-            self.next = seen.t + REACH;
+            self.next_centre = observation.t + HALF_WINDOW;
         }
-        self.window.push_back(seen.clone());
-        if seen.t < self.next + REACH {
+        self.window.push_back(observation.clone());
+        if observation.t < self.next_centre + HALF_WINDOW {
             return None;
         }
-        let centre = self.next;
-        self.next = (centre + PERIOD).max(seen.t - REACH);
+        let centre = self.next_centre;
+        self.next_centre = (centre + PERIOD).max(observation.t - HALF_WINDOW);
         let sample = self.average(centre);
-        while self.window.get(1).is_some_and(|second| second.t <= self.next - REACH) {
+        // One observation from before the next window is kept, because the first difference needs it.
+        while self.window.get(1).is_some_and(|second| second.t <= self.next_centre - HALF_WINDOW) {
             self.window.pop_front();
         }
         sample
     }
 
+    /// Returns the weighted means around the time `centre`, or `None` if no step lies within the window.
     fn average(&self, centre: f64) -> Option<Sample> {
         let first = self.window.front()?;
         let mut sample = Sample { t: centre, inputs: zeros(first.inputs.len()), label: zeros(first.measured.len()) };
-        let mut total = 0.0;
-        for (before, seen) in self.window.iter().zip(self.window.iter().skip(1)) {
-            let weight = seen.dt * (1.0 - ((seen.t - seen.dt / 2.0 - centre) / REACH).powi(2)).max(0.0);
-            total += weight;
-            sample.inputs.iter_mut().zip(&seen.inputs).for_each(|(sum, input)| *sum += weight * input);
+        let mut total_weight = 0.0;
+        for (previous, step) in self.window.iter().zip(self.window.iter().skip(1)) {
+            let midpoint = step.t - step.dt / 2.0;
+            let weight = step.dt * (1.0 - ((midpoint - centre) / HALF_WINDOW).powi(2)).max(0.0);
+            total_weight += weight;
+            sample.inputs.iter_mut().zip(&step.inputs).for_each(|(sum, input)| *sum += weight * input);
             for (output, sum) in sample.label.iter_mut().enumerate() {
-                *sum += weight
-                    * match self.labels {
-                        Labels::Measured => {
-                            (seen.measured[output] - before.measured[output]) / seen.dt - seen.modelled[output]
-                        }
-                        Labels::Estimated => seen.estimate[output],
-                    };
+                let residual = match self.labels {
+                    Labels::Measured => {
+                        (step.measured[output] - previous.measured[output]) / step.dt - step.modelled[output]
+                    }
+                    Labels::Estimated => step.estimate[output],
+                };
+                *sum += weight * residual;
             }
         }
-        sample.inputs.iter_mut().chain(&mut sample.label).for_each(|sum| *sum /= total);
-        (total > 0.0).then_some(sample)
+        sample.inputs.iter_mut().chain(&mut sample.label).for_each(|sum| *sum /= total_weight);
+        (total_weight > 0.0).then_some(sample)
     }
 }
 
@@ -82,8 +97,8 @@ mod tests {
     use super::*;
     use crate::signal::Outputs;
 
-    /// The rate is driven by a command of 3 and a residual of `sin(2t)`.
-    fn seen(t: f64, dt: f64) -> Observation {
+    /// Observes a rate whose derivative is a modelled 3 plus a residual of `sin(2t)`. The only input is the time.
+    fn observation(t: f64, dt: f64) -> Observation {
         let one = |value: f64| [value].into_iter().collect::<Outputs>();
         let measured = one(3.0 * t - (2.0 * t).cos() / 2.0);
         let inputs = [t - dt / 2.0].into_iter().collect();
@@ -94,8 +109,8 @@ mod tests {
     fn labels_have_no_lag_at_any_rate() {
         for dt in [0.001, 0.01, 0.05] {
             let mut labeller = Labeller::new(Labels::Measured);
-            let ticks = (0..(4.0 / dt) as usize).map(|tick| seen(tick as f64 * dt, dt));
-            let samples: Vec<Sample> = ticks.filter_map(|seen| labeller.push(&seen)).collect();
+            let ticks = (0..(4.0 / dt) as usize).map(|tick| observation(tick as f64 * dt, dt));
+            let samples: Vec<Sample> = ticks.filter_map(|observation| labeller.push(&observation)).collect();
             assert!((75..=80).contains(&samples.len()), "{} samples at {dt}", samples.len());
             assert!(samples.iter().all(|sample| (sample.label[0] - (2.0 * sample.inputs[0]).sin()).abs() < 0.005));
         }
@@ -105,9 +120,9 @@ mod tests {
     fn no_window_spans_a_gap() {
         let mut labeller = Labeller::new(Labels::Measured);
         for tick in 0..200 {
-            let mut seen = seen(f64::from(tick) * 0.01, if tick == 100 { 0.0 } else { 0.01 });
-            seen.measured[0] += if tick >= 100 { 50.0 } else { 0.0 };
-            assert!(labeller.push(&seen).is_none_or(|sample| sample.label[0].abs() <= 1.0));
+            let mut next = observation(f64::from(tick) * 0.01, if tick == 100 { 0.0 } else { 0.01 });
+            next.measured[0] += if tick >= 100 { 50.0 } else { 0.0 };
+            assert!(labeller.push(&next).is_none_or(|sample| sample.label[0].abs() <= 1.0));
         }
     }
 }

@@ -1,4 +1,7 @@
-//! A trained model: deep features, their posterior, and what the fleet knows about their head.
+//! A learned model, as the training service sends it to a vehicle.
+//!
+//! A model holds the hidden layers of a network, whose outputs are the features. It does not fix the output-layer
+//! weights, since each vehicle adapts those in flight. It only gives a prior for them, from the flights of the fleet.
 
 use anyhow::{Result, ensure};
 use nalgebra::DMatrix;
@@ -8,136 +11,189 @@ use super::network::Layer;
 use super::origin::Origin;
 use super::spec::Spec;
 
-/// The most numbers that a model's networks may hold, draws included. It keeps a model under gRPC's 4 MiB.
+/// The most parameters in all of a model's networks together. It keeps a model within gRPC's message limit of 4 MiB.
 pub const MAX_PARAMETERS: usize = 750_000;
-/// The most features that a network may give.
+/// The most features that a network may have. The work of adapting the output layer grows with the square of this.
 pub const MAX_FEATURES: usize = 256;
+/// The largest magnitude of a scaled input. With [`MAX_WEIGHT`], it keeps a layer's sums finite in single precision.
+const MAX_SCALED_INPUT: f64 = 1e6;
+/// The largest magnitude of a weight or a bias. Only a corrupt or diverged network comes near it.
+const MAX_WEIGHT: f32 = 1e6;
+/// The largest magnitude of a feature's average. It is the range of tanh, with room for rounding in the sum.
+const MAX_AVERAGE: f32 = 1.001;
+/// A covariance may be asymmetric or indefinite by this fraction of its trace, which allows for rounding.
+const COVARIANCE_TOLERANCE: f64 = 1e-9;
+/// This is added to that tolerance, so that a covariance of zero passes.
+const MIN_COVARIANCE_TOLERANCE: f64 = 1e-30;
 
+/// A feature network with its uncertainty, and a prior for the output-layer weights.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
+    /// The number under which the model was published. A fleet's later models have higher numbers.
     pub version: u64,
+    /// The inputs and outputs that the model was trained for.
     pub spec: Spec,
+    /// How the inputs are normalised for the networks.
     pub scaling: Scaling,
-    /// With the posterior's mean weights.
+    /// The network whose weights are the mean of the posterior.
     pub mean: Extractor,
-    /// Networks drawn from the posterior, once, so that the command does not chatter. A deterministic model has none.
+    /// Networks whose weights were drawn from the posterior. They are drawn once, because new draws in each tick would
+    /// make the command chatter. A model that is not Bayesian has none.
     pub draws: Vec<Extractor>,
-    /// The draws' disagreement that few training samples exceed.
+    /// A high quantile, over the training samples, of the disagreement between the draws. Much more disagreement than
+    /// this shows that an input is far from the training data.
     pub familiar: f32,
+    /// The prior for the output-layer weights.
     pub prior: Prior,
-    /// For a model from CSV files: the thrust that its residual is measured from. Flying does not need it.
+    /// For a model that was trained on CSV files, the thrust model that its residual is relative to. Only the
+    /// evaluation on recorded flights uses it.
     pub calibration: Option<Calibration>,
-    /// The vehicle that it was learned on. A model from CSV files or from release 0.1 does not say.
+    /// The vehicle that the model was learned on. Models from CSV files or from release 0.1 do not record it.
     pub origin: Option<Origin>,
 }
 
-/// How a recorded vehicle's thrust follows its motors' commands.
+/// A model of how a recorded vehicle's thrust depends on its motor commands.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Calibration {
-    /// Whether it is in proportion to the commands' squares, and to the square of the voltage too.
+    /// Whether the thrust is proportional to the squares of the commands, and not to the commands themselves.
     pub squared: bool,
+    /// Whether the thrust is also proportional to the square of the battery's voltage.
     pub battery: bool,
-    /// The value of that which carries the weight.
+    /// The value of the resulting signal at which the thrust equals the weight.
     pub hover: f64,
-    /// Seconds.
+    /// The delay from a command to the thrust, in seconds.
     pub delay: f64,
+    /// The time constant of the thrust's first-order lag, in seconds.
     pub lag: f64,
 }
 
 impl Calibration {
-    /// In proportion to the command, at once.
+    /// Returns a thrust that is proportional to the command, with no delay or lag.
     pub fn linear(hover: f64) -> Self {
         Self { squared: false, battery: false, hover, delay: 0.0, lag: 0.0 }
     }
 }
 
-/// One network. Its features are the last layer's outputs less `average`, their mean on the training samples.
+/// One feature network. Its features are the outputs of its last layer minus `average`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Extractor {
     pub layers: Vec<Layer>,
+    /// The mean of the last layer's outputs over the training samples.
     pub average: Vec<f32>,
 }
 
-/// The network takes `(input - centre) / scale`, for each of its inputs.
+/// The normalisation `(input - centre) / scale`, with one entry for each input of the network.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scaling {
     pub centre: Vec<f64>,
     pub scale: Vec<f64>,
 }
 
-/// The mean and covariance of the fleet's heads. Rows are the constant, the linear terms and the features.
+/// The mean and the covariance of the output-layer weights over the fleet's flights.
+///
+/// The rows are in the order of the feature vector: the constant, the linear terms, and the network's features.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prior {
-    /// One column for each output.
+    /// The mean weights, with one column for each output.
     pub mean: DMatrix<f64>,
-    /// One for each channel.
+    /// One covariance for each channel, which all outputs of that channel share.
     pub covariance: Vec<DMatrix<f64>>,
 }
 
 impl Extractor {
-    /// With an average of zero.
+    /// Returns a network whose `average` is zero, to be filled in later.
     pub fn new(layers: Vec<Layer>) -> Self {
         Self { average: vec![0.0; layers.last().map_or(0, |layer| layer.outputs)], layers }
     }
 }
 
 impl Scaling {
-    pub fn apply(&self, deep_inputs: impl Iterator<Item = f64>) -> impl Iterator<Item = f32> {
-        let scaled = deep_inputs.zip(&self.centre).zip(&self.scale).map(|((x, centre), scale)| (x - centre) / scale);
-        scaled.map(|x| x.clamp(-1e6, 1e6) as f32)
+    /// Normalises the inputs of the network, which are those of [`Spec::deep_inputs`] in that order.
+    pub fn apply(&self, inputs: impl Iterator<Item = f64>) -> impl Iterator<Item = f32> {
+        let scaled = inputs.zip(&self.centre).zip(&self.scale).map(|((x, centre), scale)| (x - centre) / scale);
+        scaled.map(|x| x.clamp(-MAX_SCALED_INPUT, MAX_SCALED_INPUT) as f32)
     }
 }
 
 impl Model {
+    /// Returns the number of features that the network gives.
     pub fn features(&self) -> usize {
         self.mean.average.len()
     }
 
+    /// Returns the number of outputs of each layer.
     pub fn widths(&self) -> impl Iterator<Item = usize> {
         self.mean.layers.iter().map(|layer| layer.outputs)
     }
 
-    /// The mean and then the draws.
+    /// Iterates over the mean network and then the draws.
     pub fn networks(&self) -> impl Iterator<Item = &Extractor> {
         std::iter::once(&self.mean).chain(&self.draws)
     }
 
-    /// Checks that the parts fit each other and are finite, so that flying the model cannot panic.
+    /// Checks that all shapes agree and all numbers are finite. A model that passes cannot cause a panic in flight.
     pub fn check(&self) -> Result<()> {
         self.spec.check()?;
         self.origin.iter().try_for_each(Origin::check)?;
-        let inputs = self.spec.deep_inputs().count();
-        let Scaling { centre, scale } = &self.scaling;
-        ensure!(centre.len() == inputs && scale.len() == inputs, "the scaling is not for {inputs} inputs");
+        self.check_scaling()?;
         ensure!(
-            centre.iter().all(|x| x.is_finite()) && scale.iter().all(|x| x.is_normal()),
-            "the scaling is not finite, or divides by zero"
+            (1..=MAX_FEATURES).contains(&self.features()),
+            "a model must have 1 to {MAX_FEATURES} features, not {}",
+            self.features()
         );
-        ensure!((1..=MAX_FEATURES).contains(&self.features()), "a model has 1 to {MAX_FEATURES} features");
-        let mut parameters = 0;
-        for Extractor { layers, average } in self.networks() {
-            let mut width = inputs;
-            for layer in layers {
-                let sized = layer.outputs > 0 && layer.values.len() == (width + 1) * layer.outputs;
-                ensure!(layer.inputs == width && sized, "a layer does not fit the one before it");
-                ensure!(layer.values.iter().all(|x| x.abs() < 1e6), "a weight is not finite, or is absurdly large");
-                (width, parameters) = (layer.outputs, parameters + layer.values.len());
-            }
-            ensure!(
-                layers.iter().map(|layer| layer.outputs).eq(self.widths()),
-                "a draw has another shape than the mean"
-            );
-            ensure!(!layers.is_empty() && width == average.len(), "the last layer does not give the features");
-            ensure!(average.iter().all(|x| x.abs() <= 1.001), "a feature's average is outside -1 to 1");
-        }
+        self.networks().try_for_each(|network| self.check_network(network))?;
+        let parameters: usize =
+            self.networks().flat_map(|network| &network.layers).map(|layer| layer.values.len()).sum();
         ensure!(parameters <= MAX_PARAMETERS, "it has {parameters} parameters; the limit is {MAX_PARAMETERS}");
-        ensure!(self.familiar >= 0.0 && self.familiar.is_finite(), "the familiar disagreement is not a size");
+        ensure!(
+            self.familiar >= 0.0 && self.familiar.is_finite(),
+            "the draws' disagreement on the training data is negative or not finite"
+        );
         if let Some(Calibration { hover, delay, lag, .. }) = self.calibration {
-            let timely = [delay, lag].iter().all(|seconds| (0.0..=1.0).contains(seconds));
-            ensure!(hover > 0.0 && timely, "the calibration is out of range");
+            ensure!(
+                hover > 0.0 && [delay, lag].iter().all(|seconds| (0.0..=1.0).contains(seconds)),
+                "the thrust calibration needs a positive hover value, and a delay and a lag from 0 to 1 s"
+            );
         }
         self.check_prior()
+    }
+
+    fn check_scaling(&self) -> Result<()> {
+        let inputs = self.spec.deep_inputs().count();
+        let Scaling { centre, scale } = &self.scaling;
+        ensure!(
+            centre.len() == inputs && scale.len() == inputs,
+            "the input scaling must have one entry for each of the network's {inputs} inputs"
+        );
+        ensure!(
+            centre.iter().all(|x| x.is_finite()) && scale.iter().all(|x| x.is_normal()),
+            "the input scaling is not finite, or divides by zero"
+        );
+        Ok(())
+    }
+
+    fn check_network(&self, Extractor { layers, average }: &Extractor) -> Result<()> {
+        let mut width = self.spec.deep_inputs().count();
+        for layer in layers {
+            let is_complete = layer.outputs > 0 && layer.values.len() == (width + 1) * layer.outputs;
+            ensure!(layer.inputs == width && is_complete, "a layer's shape does not match the layer before it");
+            ensure!(
+                layer.values.iter().all(|x| x.abs() < MAX_WEIGHT),
+                "a weight is not finite, or is not below {MAX_WEIGHT:e} in magnitude"
+            );
+            width = layer.outputs;
+        }
+        ensure!(
+            layers.iter().map(|layer| layer.outputs).eq(self.widths()),
+            "a network that was drawn from the posterior differs in shape from the mean network"
+        );
+        ensure!(!layers.is_empty() && width == average.len(), "the last layer must have one output for each feature");
+        ensure!(
+            average.iter().all(|x| x.abs() <= MAX_AVERAGE),
+            "a feature's average is outside the range from -1 to 1"
+        );
+        Ok(())
     }
 
     fn check_prior(&self) -> Result<()> {
@@ -148,9 +204,9 @@ impl Model {
         ensure!(covariance.len() == self.spec.channels.len(), "the prior needs one covariance for each channel");
         for covariance in covariance {
             ensure!(covariance.shape() == (terms, terms), "the prior's covariance has the wrong shape");
-            let slack = 1e-9 * covariance.trace() + 1e-30;
-            let symmetric = (covariance - covariance.transpose()).norm() <= slack;
-            let definite = (covariance + DMatrix::identity(terms, terms) * slack).cholesky().is_some();
+            let tolerance = COVARIANCE_TOLERANCE * covariance.trace() + MIN_COVARIANCE_TOLERANCE;
+            let symmetric = (covariance - covariance.transpose()).norm() <= tolerance;
+            let definite = (covariance + DMatrix::identity(terms, terms) * tolerance).cholesky().is_some();
             ensure!(symmetric && definite, "the prior's covariance is not symmetric and positive semi-definite");
         }
         Ok(())

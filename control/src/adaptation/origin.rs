@@ -1,5 +1,8 @@
-//! The vehicle that a model was learned on. A model's numbers fit any vehicle with the same features, but they describe
-//! only that airframe, and a simulator's aerodynamics are not the real ones.
+//! A model's *origin* records the vehicle that it was learned on, so that it is not flown on a different one by
+//! mistake.
+//!
+//! Any vehicle with the same inputs and outputs could run the model. But the residual that it describes belongs to one
+//! airframe, and a simulator's aerodynamics are not those of the real vehicle.
 
 use std::fmt;
 
@@ -9,44 +12,52 @@ use serde::{Deserialize, Serialize};
 use crate::check;
 use crate::signal::{MAX_OUTPUTS, MAX_STATES};
 
-/// Masses within this ratio are those of one airframe, with another battery or a small payload.
-const MASS_RATIO: f64 = 1.25;
-/// The same for the thrust limit, which users often set well below what the rotors give.
-const THRUST_RATIO: f64 = 2.0;
-/// Linear plants are alike if their matrices differ by at most this share of their Frobenius norms.
-const MATRIX_SHARE: f64 = 0.25;
+/// Two multirotors count as the same airframe if their masses are within this ratio. It allows for another battery or a
+/// small payload.
+const MAX_MASS_RATIO: f64 = 1.25;
+/// Their thrust limits must be within this ratio. It is wide, because users often set the limit well below what the
+/// rotors can give.
+const MAX_THRUST_RATIO: f64 = 2.0;
+/// Two linear plants count as the same if their matrices differ by at most this fraction of the larger Frobenius norm.
+/// It is about as strict as the test of the masses.
+const MAX_MATRIX_DIFFERENCE: f64 = 0.25;
+/// The longest name of a kind of command, in bytes. The name is printed, and may come from an untrusted file.
+const MAX_COMMAND_LENGTH: usize = 16;
 
+/// Identifies the vehicle that a model was learned on, or the one that is about to fly it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
+    /// Whether the vehicle is a simulated one.
     pub simulated: bool,
     pub vehicle: Nominal,
 }
 
-/// The parts of the nominal model from which a residual is measured.
+/// The parameters that identify a vehicle's nominal model. A residual has a meaning only relative to that model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Nominal {
-    /// In kg and N. `command` is as in the configuration.
+    /// A multirotor, with its `mass` in kg, its `max_thrust` in N, and its value of `multirotor.command`.
     Multirotor { mass: f64, max_thrust: f64, command: String },
-    /// Each matrix row by row.
+    /// A linear plant, with the entries of its matrices `A` and `B` row by row.
     Linear { a: Vec<f64>, b: Vec<f64> },
 }
 
 impl Nominal {
+    /// Returns whether the two are similar enough to count as the same kind of vehicle.
     pub fn is_like(&self, other: &Self) -> bool {
         let near = |a: f64, b: f64, ratio: f64| a.max(b) <= ratio * a.min(b);
         let near_matrix = |a: &[f64], b: &[f64]| {
-            let [own, other] = [a, b].map(|matrix| matrix.iter().map(|x| x * x).sum::<f64>());
-            let difference: f64 = a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum();
-            a.len() == b.len() && difference <= MATRIX_SHARE.powi(2) * own.max(other)
+            let [a_squared, b_squared] = [a, b].map(|matrix| matrix.iter().map(|x| x * x).sum::<f64>());
+            let difference_squared: f64 = a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum();
+            a.len() == b.len() && difference_squared <= MAX_MATRIX_DIFFERENCE.powi(2) * a_squared.max(b_squared)
         };
         match (self, other) {
             (
                 Self::Multirotor { mass, max_thrust, command },
                 Self::Multirotor { mass: other_mass, max_thrust: other_thrust, command: other_command },
             ) => {
-                near(*mass, *other_mass, MASS_RATIO)
-                    && near(*max_thrust, *other_thrust, THRUST_RATIO)
+                near(*mass, *other_mass, MAX_MASS_RATIO)
+                    && near(*max_thrust, *other_thrust, MAX_THRUST_RATIO)
                     && command == other_command
             }
             (Self::Linear { a, b }, Self::Linear { a: other_a, b: other_b }) => {
@@ -58,36 +69,38 @@ impl Nominal {
 }
 
 impl Origin {
-    /// For one that comes from a file or over the network.
+    /// Checks the sizes and ranges of an origin that was read from a file or from the network.
     pub fn check(&self) -> Result<()> {
         match &self.vehicle {
             Nominal::Multirotor { mass, max_thrust, command } => {
-                let plain =
-                    command.len() <= 16 && command.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-                ensure!(plain, "origin.command: {command:.40?} is not a kind of command");
+                let is_name = command.len() <= MAX_COMMAND_LENGTH
+                    && command.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+                ensure!(is_name, "origin.command: {command:.40?} is not a kind of command");
                 check::positive("origin.mass", *mass).and(check::positive("origin.max_thrust", *max_thrust))
             }
             Nominal::Linear { a, b } => {
                 ensure!(
                     a.len() <= MAX_STATES * MAX_STATES && b.len() <= MAX_STATES * MAX_OUTPUTS,
-                    "origin: it is too large"
+                    "origin: the plant has more than {MAX_STATES} states or more than {MAX_OUTPUTS} inputs"
                 );
                 check::bounded("origin.a", a).and(check::bounded("origin.b", b))
             }
         }
     }
 
-    /// Whether the two may learn together.
+    /// Returns whether the two may train one model together. They must be similar, and both real or both simulated.
     pub fn is_like(&self, other: &Self) -> bool {
         self.simulated == other.simulated && self.vehicle.is_like(&other.vehicle)
     }
 
-    /// Whether a model from here may fly on `vehicle`. One from real flights may also be rehearsed.
+    /// Returns whether a model with this origin may fly on `vehicle`.
+    ///
+    /// A model from real flights may be tried in a simulator, but one from a simulator may not fly a real vehicle.
     pub fn suits(&self, vehicle: &Self) -> bool {
         (vehicle.simulated || !self.simulated) && self.vehicle.is_like(&vehicle.vehicle)
     }
 
-    /// [`Self::suits`], with the difference as the error.
+    /// Is like [`Self::suits`], but fails with a message that describes both vehicles.
     pub fn check_suits(&self, vehicle: &Self) -> Result<()> {
         ensure!(self.suits(vehicle), "it was learned on {self}, and this is {vehicle}");
         Ok(())

@@ -1,4 +1,7 @@
-//! What a vehicle's features take and predict. A model fits a vehicle only if the two agree on this.
+//! The specification of a residual model: which inputs it takes, and which outputs it predicts.
+//!
+//! A vehicle derives its specification from its configuration, and a model stores the one that it was trained for. A
+//! vehicle can fly a model only if the two agree.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -6,100 +9,122 @@ use serde::{Deserialize, Serialize};
 use crate::check;
 use crate::signal::MAX_STATES;
 
-/// Linear terms stop growing this many scales from zero, so that bounded weights give a bounded estimate.
+/// A linear term saturates at this many times its input's scale, so that bounded weights give a bounded estimate.
+/// Normal flight stays well inside that range.
 const LINEAR_LIMIT: f64 = 10.0;
+/// The longest name of an input or a channel, in bytes. Names are printed, and may come from the network.
+const MAX_NAME_LENGTH: usize = 64;
 
+/// The inputs and outputs of a residual model, and how it is trained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
+    /// The inputs, in the order in which observations and samples hold them.
     pub inputs: Vec<InputSpec>,
+    /// The groups of outputs, in the same sense.
     pub channels: Vec<ChannelSpec>,
+    /// What the network is trained to predict.
     pub labels: Labels,
+    /// Whether training learns a posterior over the network's weights, and not only one set of them.
     pub bayesian: bool,
 }
 
+/// One input of the features, such as a component of the velocity.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct InputSpec {
     pub name: String,
-    /// Its typical size.
+    /// The input's typical magnitude, in its own unit.
     pub scale: f64,
-    /// Whether it is a term of the outer layer.
+    /// Whether the input is a linear term of the feature vector, and so goes straight to the output layer.
     pub linear: bool,
-    /// Whether the network takes it.
+    /// Whether the input goes into the network's hidden layers.
     pub deep: bool,
 }
 
-/// Outputs of the residual that have one unit, such as the three of the force.
+/// A *channel* is a group of the residual's outputs that have the same unit, such as the three components of the force.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ChannelSpec {
     pub name: String,
+    /// The number of outputs in the channel.
     pub outputs: usize,
-    /// The residual's typical size.
+    /// The typical magnitude of the residual, in the channel's unit.
     pub scale: f64,
 }
 
+/// What the training samples are labelled with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Labels {
-    /// The measured residual. Each flight segment has its own head, over a constant, linear terms and the features.
+    /// The measured residual. Training fits separate output-layer weights to each segment of flight, over a constant,
+    /// the linear terms and the network's features.
     Measured,
-    /// The outer layer's own output, as in the thesis. All samples share one head, over a constant and the features.
+    /// The adaptive law's own estimate of the residual, as in the thesis. Training fits one set of output-layer weights
+    /// to all samples, over a constant and the network's features.
     Estimated,
 }
 
 impl InputSpec {
+    /// Returns this input's entry in the feature vector: `value` divided by the scale, and saturated.
     pub fn linear_term(&self, value: f64) -> f64 {
         (value / self.scale).clamp(-LINEAR_LIMIT, LINEAR_LIMIT)
     }
 }
 
 impl Spec {
+    /// Returns the number of outputs in all channels together.
     pub fn outputs(&self) -> usize {
         self.channels.iter().map(|channel| channel.outputs).sum()
     }
 
-    /// The scale of each output.
+    /// Returns the typical magnitude of each output.
     pub fn output_scales(&self) -> impl Iterator<Item = f64> {
         self.channels.iter().flat_map(|channel| std::iter::repeat_n(channel.scale, channel.outputs))
     }
 
-    /// The outputs of each channel.
+    /// Returns, for each channel, the range of its outputs' indices.
     pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
-        self.channels.iter().scan(0, |start, channel| {
-            *start += channel.outputs;
-            Some(*start - channel.outputs..*start)
+        self.channels.iter().scan(0, |end, channel| {
+            *end += channel.outputs;
+            Some(*end - channel.outputs..*end)
         })
     }
 
-    /// The inputs that the network takes, with their places among all inputs.
+    /// Returns the inputs of the network's hidden layers, each with its index among all inputs.
     pub fn deep_inputs(&self) -> impl Iterator<Item = (usize, &InputSpec)> {
         self.inputs.iter().enumerate().filter(|(_, input)| input.deep)
     }
 
-    /// The inputs that are terms of a model's head, with their places among all inputs.
+    /// Returns the inputs that are linear terms of a model's output layer, each with its index among all inputs. A
+    /// model that is trained on [`Labels::Estimated`] has none.
     pub fn head_inputs(&self) -> impl Iterator<Item = (usize, &InputSpec)> {
         self.inputs.iter().enumerate().filter(|(_, input)| input.linear && self.labels == Labels::Measured)
     }
 
+    /// Checks the numbers of inputs and outputs, their names and their scales.
     pub fn check(&self) -> Result<()> {
-        ensure!(self.inputs.len() <= MAX_STATES, "inputs: at most {MAX_STATES}, not {}", self.inputs.len());
-        ensure!(self.deep_inputs().next().is_some(), "inputs: the network takes none of them");
-        let sized = |count: usize| (1..=MAX_STATES).contains(&count);
         ensure!(
-            self.channels.iter().all(|channel| sized(channel.outputs)) && sized(self.outputs()),
-            "channels: need 1 to {MAX_STATES} outputs in all"
+            self.inputs.len() <= MAX_STATES,
+            "inputs: there may be at most {MAX_STATES}, not {}",
+            self.inputs.len()
+        );
+        ensure!(self.deep_inputs().next().is_some(), "inputs: at least one must be an input of the network");
+        let in_range = |count: usize| (1..=MAX_STATES).contains(&count);
+        ensure!(
+            self.channels.iter().all(|channel| in_range(channel.outputs)) && in_range(self.outputs()),
+            "channels: each needs at least one output, and together they must have 1 to {MAX_STATES}"
         );
         let inputs = self.inputs.iter().map(|input| (&input.name, input.scale));
         for (name, scale) in inputs.chain(self.channels.iter().map(|channel| (&channel.name, channel.scale))) {
-            ensure!(name.len() <= 64, "a name is longer than 64 bytes");
+            ensure!(name.len() <= MAX_NAME_LENGTH, "a name is longer than {MAX_NAME_LENGTH} bytes");
             check::within(&format!("the scale of {name:?}"), scale, 1.0 / check::HUGE, check::HUGE)?;
         }
         Ok(())
     }
 
-    /// Says how `other` differs in anything that gives a model's numbers their meaning.
+    /// Checks that a model with the specification `other` can fly on a vehicle with this one. The error describes
+    /// `other`.
     pub fn check_fits(&self, other: &Self) -> Result<()> {
         let names = |spec: &Self| spec.inputs.iter().map(|input| input.name.clone()).collect::<Vec<_>>();
         ensure!(names(self) == names(other), "its inputs are {:?}, not {:?}", names(other), names(self));
@@ -111,7 +136,9 @@ impl Spec {
         Ok(())
     }
 
-    /// Says why a vehicle with this specification cannot join a fleet with that of `fleet`.
+    /// Checks that a vehicle with this specification can join a fleet with the specification `fleet`.
+    ///
+    /// This is stricter than [`Self::check_fits`], because both must also agree on whether training is Bayesian.
     pub fn check_joins(&self, fleet: &Self) -> Result<()> {
         self.check_fits(fleet)?;
         ensure!(

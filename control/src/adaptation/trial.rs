@@ -1,67 +1,92 @@
-//! The trial that a model must pass before it acts: it has to predict this flight better than no model does.
+//! The trial that a learned model must pass before the command uses it.
 //!
-//! Both predictions of the residual are compared with the measured one, `Δmeasured/dt - modelled`. Each error goes
-//! through a low-pass filter, which removes most of the noise of the differences, and its square is averaged.
+//! A model from another flight may describe a wind that is no longer there. So the law first runs both with the model
+//! and without it, and each prediction is compared with the measured residual:
+//!
+//! ```text
+//! error = low_pass(Δmeasured/dt - modelled - prediction)
+//! ```
+//!
+//! The filter removes most of the noise of the difference quotient. The model passes once its mean square error is
+//! the smaller of the two.
 
 use std::ops::Range;
 
 use crate::math::low_pass::smoothing_factor;
 use crate::signal::{MAX_OUTPUTS, Observation, Outputs};
 
-/// Of the filter on the errors, rad/s. Faster errors hardly move a vehicle.
+/// The bandwidth of the filter on the errors, in rad/s. Faster errors hardly move a vehicle.
 const ERROR_BANDWIDTH: f64 = 10.0;
-/// How fast old evidence is forgotten, rad/s, so that a model which starts badly can still pass.
-const EVIDENCE_BANDWIDTH: f64 = 2.0;
-/// The least seconds of free flight to judge by: a few time constants of the filter on the errors.
-const SHORTEST: f64 = 0.25;
-/// The model's squared error must be below this share of the other's, so that it does not pass by chance.
-const MARGIN: f64 = 0.97;
+/// The bandwidth of the running mean squares, in rad/s. Old errors are forgotten, so a model that starts badly can
+/// still pass.
+const MEAN_SQUARE_BANDWIDTH: f64 = 2.0;
+/// The trial lasts for at least this many seconds of free flight, which is 2.5 time constants of the filter on the
+/// errors.
+const MIN_SECONDS: f64 = 0.25;
+/// The ratio of the mean square errors, with the model to without it, must be below this. The margin keeps a model that
+/// makes no difference from passing by chance.
+const MAX_ERROR_RATIO: f64 = 0.97;
 
+/// The prediction error of one output.
+#[derive(Clone, Copy, Default)]
+struct PredictionError {
+    filtered: f64,
+    mean_square: f64,
+}
+
+/// Compares the prediction errors with and without a model.
 pub(crate) struct ModelTrial {
+    /// The indices of each channel's outputs.
     channels: Vec<Range<usize>>,
     last_measured: Outputs,
-    /// For each output, with the model and without it.
-    errors: [[f64; 2]; MAX_OUTPUTS],
-    mean_squares: [[f64; 2]; MAX_OUTPUTS],
+    with_model: [PredictionError; MAX_OUTPUTS],
+    without_model: [PredictionError; MAX_OUTPUTS],
+    /// The seconds of flight that have been compared.
     seconds: f64,
 }
 
 impl ModelTrial {
+    /// `channels` holds the indices of each channel's outputs.
     pub fn new(channels: Vec<Range<usize>>) -> Self {
-        let nothing = Default::default();
-        Self { channels, last_measured: Outputs::new(), errors: nothing, mean_squares: nothing, seconds: 0.0 }
+        let zero = Default::default();
+        Self { channels, last_measured: Outputs::new(), with_model: zero, without_model: zero, seconds: 0.0 }
     }
 
+    /// Discards everything that has been observed.
     pub fn restart(&mut self) {
-        (self.last_measured, self.errors, self.mean_squares, self.seconds) = Default::default();
+        (self.last_measured, self.with_model, self.without_model, self.seconds) = Default::default();
     }
 
-    /// `predictions` are those with the model and without it, made before either has learned from `seen`.
-    pub fn observe(&mut self, seen: &Observation, predictions: &[[f64; MAX_OUTPUTS]; 2]) {
-        let last = std::mem::replace(&mut self.last_measured, seen.measured.clone());
-        if seen.dt == 0.0 || last.is_empty() {
+    /// Scores two `predictions` of the residual, the first with the model and the second without it. Both must have
+    /// been made before the law learned from `observation`.
+    pub fn observe(&mut self, observation: &Observation, predictions: &[[f64; MAX_OUTPUTS]; 2]) {
+        let Observation { dt, ref measured, ref modelled, .. } = *observation;
+        let last_measured = std::mem::replace(&mut self.last_measured, measured.clone());
+        if dt == 0.0 || last_measured.is_empty() {
             return;
         }
-        self.seconds += seen.dt;
-        let (error_share, evidence_share) =
-            (smoothing_factor(ERROR_BANDWIDTH, seen.dt), smoothing_factor(EVIDENCE_BANDWIDTH, seen.dt));
-        for (output, last) in last.iter().enumerate() {
-            let residual = (seen.measured[output] - last) / seen.dt - seen.modelled[output];
-            for (side, prediction) in predictions.iter().enumerate() {
-                let (error, mean_square) = (&mut self.errors[output][side], &mut self.mean_squares[output][side]);
-                *error += error_share * (residual - prediction[output] - *error);
-                *mean_square += evidence_share * (*error * *error - *mean_square);
+        self.seconds += dt;
+        let error_alpha = smoothing_factor(ERROR_BANDWIDTH, dt);
+        let mean_square_alpha = smoothing_factor(MEAN_SQUARE_BANDWIDTH, dt);
+        for (output, last) in last_measured.iter().enumerate() {
+            let residual = (measured[output] - last) / dt - modelled[output];
+            let errors = [&mut self.with_model[output], &mut self.without_model[output]];
+            for (PredictionError { filtered, mean_square }, prediction) in errors.into_iter().zip(predictions) {
+                *filtered += error_alpha * (residual - prediction[output] - *filtered);
+                *mean_square += mean_square_alpha * (*filtered * *filtered - *mean_square);
             }
         }
     }
 
-    /// Whether the geometric mean, over the channels, of the ratio of the squared errors is below the margin.
+    /// Returns whether the model has passed.
+    ///
+    /// The channels have different units, so each gives its own ratio of errors, and their geometric mean decides.
     pub fn is_passed(&self) -> bool {
+        let total = |errors: &[PredictionError]| errors.iter().map(|error| error.mean_square).sum::<f64>();
         let ratio = |outputs: &Range<usize>| {
-            let total = |side: usize| self.mean_squares[outputs.clone()].iter().map(|both| both[side]).sum::<f64>();
-            total(0) / total(1)
+            total(&self.with_model[outputs.clone()]) / total(&self.without_model[outputs.clone()])
         };
-        self.seconds >= SHORTEST
-            && self.channels.iter().map(ratio).product::<f64>() < MARGIN.powi(self.channels.len() as i32)
+        self.seconds >= MIN_SECONDS
+            && self.channels.iter().map(ratio).product::<f64>() < MAX_ERROR_RATIO.powi(self.channels.len() as i32)
     }
 }

@@ -1,88 +1,114 @@
-//! An innovation gate, which tells a wild sample of a signal from a real change.
+//! An innovation gate, which tells an outlier in a measured signal from a real change.
 //!
-//! A sample is an outlier when it is further from its prediction than a floor plus a multiple of the recent prediction
-//! errors, so a noisy signal widens its own gate. Outliers that go on are a real jump, and are then accepted.
+//! The innovation is the distance of a sample from its prediction. A sample is inside the gate if
+//!
+//! ```text
+//! innovation ≤ floor + WIDTH · (RMS of the recent innovations)
+//! ```
+//!
+//! so a noisy signal widens its own gate. A sample outside the gate is rejected as an outlier. If the samples stay
+//! outside, the signal has really jumped, and they are accepted.
 
 use crate::math::low_pass::smoothing_factor;
+use crate::math::timer::Timer;
 
-/// The gate's width beyond its floor, in RMS prediction errors. Gaussian noise passes it once in 10⁹ samples.
+/// The width of the gate beyond its floor, in RMS innovations. Gaussian noise exceeds it about twice in 10⁹ samples.
 const WIDTH: f64 = 6.0;
-/// How fast the RMS prediction error is followed, rad/s. It spans some tens of samples.
-const BANDWIDTH: f64 = 3.0;
-/// A jump counts towards that RMS as at most this many gates. A sensor that is slower than the states, and so jumps
-/// regularly, is then soon accepted at once, and one huge jump does not open the gate for long.
-const MAX_JUMP: f64 = 4.0;
-/// The first state fixes where a flight begins. If one of this many after it disagrees, the flight begins again.
+/// The bandwidth of the running mean of the squared innovations, in rad/s. At 100 Hz it averages about 30 samples.
+const RMS_BANDWIDTH: f64 = 3.0;
+/// An accepted jump adds to the RMS as if it were at most this many times the gate's limit. One huge jump therefore
+/// does not open the gate for long. A sensor that updates less often than the states arrive jumps regularly, and still
+/// widens the gate until its samples pass.
+const MAX_COUNTED_JUMP: f64 = 4.0;
+/// The first state has no prediction to be checked against. If one of this many states after it disagrees, the first
+/// may have been the outlier, and the caller starts again from the newer one.
 pub(crate) const FIRST_STATES: u8 = 3;
-/// Outliers are rejected for this many seconds, or for one sample if that is longer. A real change, such as an impact,
-/// reaches the controller late by as much, so it is short against the loop's own latency.
-const PATIENCE: f64 = 0.025;
+/// Samples outside the gate are rejected for this many seconds, and at least once. A real change, such as an impact,
+/// reaches the controller late by this much, so the time is short compared with the loop's own latency.
+const MAX_REJECTION_SECONDS: f64 = 0.025;
+/// After more than this many samples in a row outside the gate, the prediction is taken to be at fault. An outlier and
+/// the return from it make only two.
+const MAX_SAMPLES_OUTSIDE: u32 = 2;
 
+/// How the gate has classified a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Sample {
+    /// The sample is inside the gate.
     Plausible,
-    /// Its prediction should be used in its place.
+    /// The sample is rejected, and the caller should use the prediction in its place.
     Outlier,
-    /// The outliers have gone on, so the signal has really changed.
+    /// The samples have stayed outside the gate, so this one is accepted as a real change.
     Jump,
-    /// There is no trusted sample to compare it with, so it is accepted.
+    /// There is no trustworthy prediction to compare the sample with, so it is accepted.
     #[default]
     Unchecked,
 }
 
+/// The gate of one scalar or vector signal.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Gate {
+    /// The class of the latest sample.
     pub last: Sample,
     before_last: Sample,
-    /// Of the prediction errors. At first it is their plain mean, so that it is soon right.
+    /// The running mean of the squared innovations of the accepted samples.
     mean_square: f64,
-    samples: f64,
-    rejected_for: f64,
+    /// How many samples that had a prediction have been accepted.
+    accepted_samples: f64,
+    /// How long the current run of outliers has lasted.
+    rejecting: Timer,
     /// How many samples in a row have been outside the gate.
-    outside: u32,
+    samples_outside: u32,
 }
 
 impl Gate {
-    /// `error` is the sample's distance from its prediction. `dt` is zero if there is no prediction.
-    pub fn judge(&mut self, error: f64, floor: f64, dt: f64) -> Sample {
+    /// Classifies the sample that comes `dt` seconds after the previous one. `dt` is zero if there is no prediction.
+    ///
+    /// `innovation` and `floor` are in the signal's unit. The floor is the width of the gate for a noiseless signal.
+    pub fn judge(&mut self, innovation: f64, floor: f64, dt: f64) -> Sample {
         let limit = floor + WIDTH * self.mean_square.sqrt();
-        let sample = match self.last {
+        let class = match self.last {
             _ if dt == 0.0 => Sample::Unchecked,
-            _ if error <= limit => Sample::Plausible,
+            _ if innovation <= limit => Sample::Plausible,
             Sample::Jump | Sample::Unchecked => Sample::Unchecked,
-            Sample::Outlier if self.rejected_for >= PATIENCE => Sample::Jump,
+            Sample::Outlier if self.rejecting.seconds() >= MAX_REJECTION_SECONDS => Sample::Jump,
             Sample::Plausible | Sample::Outlier => Sample::Outlier,
         };
-        if sample == Sample::Outlier {
-            self.rejected_for += dt;
-        } else {
-            self.rejected_for = 0.0;
-            self.samples += f64::from(dt > 0.0);
-            // The first samples are judged by the floor alone, so that a wild one cannot open the gate for itself.
-            let counts = dt > 0.0 && self.samples > f64::from(FIRST_STATES);
-            let share = if counts { smoothing_factor(BANDWIDTH, dt).max(1.0 / self.samples) } else { 0.0 };
-            self.mean_square += share * (error.min(MAX_JUMP * limit).powi(2) - self.mean_square);
+        self.rejecting.run(class == Sample::Outlier, dt);
+        if class != Sample::Outlier {
+            self.update_mean_square(innovation.min(MAX_COUNTED_JUMP * limit), dt);
         }
-        self.outside = if dt > 0.0 && error > limit { self.outside.saturating_add(1) } else { 0 };
-        (self.before_last, self.last) = (self.last, sample);
-        sample
+        let is_outside = dt > 0.0 && innovation > limit;
+        self.samples_outside = if is_outside { self.samples_outside.saturating_add(1) } else { 0 };
+        (self.before_last, self.last) = (self.last, class);
+        class
     }
 
-    /// Whether the change to the last sample that was used may be taken as motion. One jump may not, nor the return
-    /// from it, but a signal that never meets its prediction has to be taken as it is.
+    fn update_mean_square(&mut self, innovation: f64, dt: f64) {
+        self.accepted_samples += f64::from(dt > 0.0);
+        // The first samples are left out, so that an outlier among them cannot widen the gate. The next ones get the
+        // weight of an ordinary mean, which converges sooner than the low-pass filter would.
+        let counts = dt > 0.0 && self.accepted_samples > f64::from(FIRST_STATES);
+        let weight = if counts { smoothing_factor(RMS_BANDWIDTH, dt).max(1.0 / self.accepted_samples) } else { 0.0 };
+        self.mean_square += weight * (innovation.powi(2) - self.mean_square);
+    }
+
+    /// Returns whether the difference between the last two values that were used is real motion.
+    ///
+    /// It is not across a jump, nor across the return from one. A signal that never meets its prediction counts as
+    /// continuous, because there is nothing better to use.
     pub fn is_continuous(&self) -> bool {
         match [self.before_last, self.last] {
-            [Sample::Unchecked, Sample::Unchecked] => self.outside > 2,
+            [Sample::Unchecked, Sample::Unchecked] => self.samples_outside > MAX_SAMPLES_OUTSIDE,
             both => both.iter().all(|sample| matches!(sample, Sample::Plausible | Sample::Outlier)),
         }
     }
 
-    /// The last sample of another signal was doubtful, and this one's prediction depends on it.
+    /// Makes the gate accept the next sample. Call this when the prediction depends on another signal that is in doubt.
     pub fn distrust_prediction(&mut self) {
         self.last = Sample::Unchecked;
     }
 
-    /// Whether the signal has just come back after outliers, which shows that they were no real change.
+    /// Returns whether the signal has just come back inside the gate, which confirms that outliers were rejected.
     pub fn has_recovered(&self) -> bool {
         (self.before_last, self.last) == (Sample::Outlier, Sample::Plausible)
     }
@@ -93,9 +119,10 @@ mod tests {
     use super::Sample::*;
     use super::*;
 
-    fn settled(noise: f64) -> Gate {
+    /// Returns a gate that has seen 2 s of innovations of this size.
+    fn settled(innovation: f64) -> Gate {
         let mut gate = Gate::default();
-        (0..200).for_each(|_| _ = gate.judge(noise, 0.1, 0.01));
+        (0..200).for_each(|_| _ = gate.judge(innovation, 0.1, 0.01));
         gate
     }
 

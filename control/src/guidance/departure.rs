@@ -1,34 +1,36 @@
-//! How a configured trajectory is joined from wherever the vehicle is.
+//! The transition from a hover onto a configured trajectory, which may start somewhere else and in motion.
 
 use nalgebra::Vector3;
 
-use super::jet::{EASE, mix, still};
+use super::jet::{EASE, constant, transition};
 use super::trajectory::Trajectory;
 
-/// The mean speed at which a distant trajectory is joined, m/s.
-pub(crate) const JOINING_SPEED: f64 = 0.7;
+/// The mean speed at which a multirotor flies to the start of a distant trajectory, in m/s. The peak is 2.5 times as
+/// high, so the value trades the time that this takes against a speed that is safe indoors.
+pub(super) const TRANSIT_SPEED: f64 = 0.7;
 
-/// A trajectory, joined smoothly from rest at `from`.
+/// A smooth path from rest at one point onto a trajectory, and then along that trajectory.
 #[derive(Clone, Copy)]
 pub struct Departure {
-    home: Vector3<f64>,
+    default_centre: Vector3<f64>,
     from: Vector3<f64>,
-    seconds: f64,
+    /// The seconds that the transition takes.
+    duration: f64,
 }
 
 impl Departure {
-    /// `home` is where a trajectory without a centre of its own is flown.
-    pub fn new(trajectory: &Trajectory, home: Vector3<f64>, from: Vector3<f64>) -> Self {
-        let start = Vector3::from_fn(|axis, _| trajectory.sample(0.0, axis, home[axis], EASE)[0]);
-        Self { home, from, seconds: EASE.max((start - from).norm() / JOINING_SPEED) }
+    /// Plans the transition from rest at `from`. A trajectory that has no centre is flown around `default_centre`.
+    pub fn new(trajectory: &Trajectory, default_centre: Vector3<f64>, from: Vector3<f64>) -> Self {
+        let start = Vector3::from_fn(|axis, _| trajectory.sample(0.0, axis, default_centre[axis], EASE)[0]);
+        Self { default_centre, from, duration: EASE.max((start - from).norm() / TRANSIT_SPEED) }
     }
 
-    /// Position and its first four derivatives, `t` seconds after the departure.
+    /// Returns the position and its first four derivatives, `t` seconds after the transition began.
     pub fn motion(&self, trajectory: &Trajectory, t: f64) -> [Vector3<f64>; 5] {
-        // Waypoints have times of their own, which begin once the first is reached.
-        let wait = if matches!(trajectory, Trajectory::Waypoints(_)) { self.seconds } else { 0.0 };
-        let sample = |axis: usize| trajectory.sample(t - wait, axis, self.home[axis], EASE);
-        let axes = [0, 1, 2].map(|axis| mix(still(self.from[axis]), sample(axis), t, self.seconds));
+        // Every waypoint must be visited, so their times start only when the vehicle has reached the first one.
+        let start_delay = if matches!(trajectory, Trajectory::Waypoints(_)) { self.duration } else { 0.0 };
+        let sample = |axis: usize| trajectory.sample(t - start_delay, axis, self.default_centre[axis], EASE);
+        let axes = [0, 1, 2].map(|axis| transition(constant(self.from[axis]), sample(axis), t, self.duration));
         std::array::from_fn(|order| Vector3::from_fn(|axis, _| axes[axis][order]))
     }
 }

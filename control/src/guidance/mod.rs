@@ -1,4 +1,8 @@
-//! References.
+//! Guidance produces the reference that the tracking stage follows.
+//!
+//! A reference comes from the plant (`supplied`, or `command` for a linear plant) or from the configuration
+//! ([`trajectory`] and [`waypoints`]). For a multirotor, `generator` picks the target for each phase of flight, and
+//! `smoother` turns that target into a reference that is continuous and stays inside the fence.
 
 pub mod departure;
 pub(crate) mod generator;

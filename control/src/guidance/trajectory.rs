@@ -1,23 +1,33 @@
-//! Configured references. For a multirotor the axes are x, y and z; for a linear plant, the entries of `r`.
+//! The `[trajectory]` table: references that are defined in the configuration, as functions of time.
+//!
+//! A trajectory is evaluated one axis at a time. For a multirotor the axes are x, y and z, in metres. For a linear
+//! plant they are the entries of the reference command `r`.
 
 use std::f64::consts::{FRAC_PI_2, TAU};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::jet::{Jet, mix, sine, still};
+use super::jet::{Jet, constant, sine, transition};
 use crate::check;
 
+/// The most waves, steps or segments in one trajectory. It bounds the computation in one tick.
 const MAX_PARTS: usize = 1000;
+/// The shortest period, step or segment, in seconds. It is one tick at 100 Hz.
+const MIN_SECONDS: f64 = 0.01;
+/// The highest frequency of a wave, in rad/s. It keeps the fourth derivative far from overflow.
+const MAX_FREQUENCY: f64 = 1e3;
 
-/// Where `position` or `centre` is left out, it is where a multirotor starts, and zero for a linear plant.
+/// A reference as a function of time.
+///
+/// If `position` or `centre` is left out, a multirotor uses the point where its mission starts, and a linear plant
+/// zero.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Trajectory {
-    Hover {
-        position: Option<Vec<f64>>,
-    },
-    /// Level, and anticlockwise from above unless `clockwise`.
+    /// A constant reference.
+    Hover { position: Option<Vec<f64>> },
+    /// A circle in the first two axes, once in `period` seconds. From above it is anticlockwise unless `clockwise`.
     Circle {
         centre: Option<Vec<f64>>,
         radius: f64,
@@ -25,42 +35,42 @@ pub enum Trajectory {
         #[serde(default)]
         clockwise: bool,
     },
-    /// `size` is the amplitude on each axis. The first goes round once in a period, the others twice.
-    Figure8 {
-        centre: Option<Vec<f64>>,
-        size: Vec<f64>,
-        period: f64,
-    },
-    Sinusoids {
-        centre: Option<Vec<f64>>,
-        waves: Vec<Wave>,
-    },
-    /// Each of `values` for `hold` seconds, over and over.
-    Steps {
-        values: Vec<Vec<f64>>,
-        hold: f64,
-    },
+    /// A figure of eight, with the amplitude `size` on each axis. In `period` seconds the first axis completes one
+    /// cycle, and the others two.
+    Figure8 { centre: Option<Vec<f64>>, size: Vec<f64>, period: f64 },
+    /// A sum of sine waves.
+    Sinusoids { centre: Option<Vec<f64>>, waves: Vec<Wave> },
+    /// Each row of `values` in turn for `hold` seconds, repeated for ever.
+    Steps { values: Vec<Vec<f64>>, hold: f64 },
+    /// A smooth path through timed points.
     Waypoints(crate::guidance::waypoints::Waypoints),
-    /// One leg after another. The last goes on for ever.
-    Sequence(Vec<Leg>),
+    /// Several trajectories, one after another. The last one continues for ever.
+    Sequence(Vec<Segment>),
 }
 
+/// The term `amplitude · sin(frequency·t + phase)` on one axis.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Wave {
+    /// The index of the axis, from 0.
     #[serde(default)]
     pub axis: usize,
+    /// The amplitude, in the axis's unit.
     pub amplitude: f64,
-    /// rad/s.
+    /// The angular frequency, in rad/s.
     pub frequency: f64,
+    /// The phase at time zero, in radians.
     #[serde(default)]
     pub phase: f64,
 }
 
+/// One part of a [`Trajectory::Sequence`].
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Leg {
+pub struct Segment {
+    /// How long the segment lasts.
     pub seconds: f64,
+    /// What is flown. Its time starts at zero when the segment begins.
     pub trajectory: Trajectory,
 }
 
@@ -71,10 +81,10 @@ impl Default for Trajectory {
 }
 
 impl Trajectory {
-    /// Errors name a key inside the trajectory's table.
+    /// Checks the trajectory for a reference with this many `axes`. An error names its key without the table's name.
     pub fn check(&self, axes: usize) -> Result<()> {
         let point = |key: &str, point: &Option<Vec<f64>>| point.iter().try_for_each(|at| check::vector(key, at, axes));
-        let duration = |key: &str, seconds: f64| check::within(key, seconds, 0.01, check::HUGE);
+        let duration = |key: &str, seconds: f64| check::within(key, seconds, MIN_SECONDS, check::HUGE);
         let count =
             |key: &str, len: usize| check::within(&format!("{key} (its length)"), len as f64, 1.0, MAX_PARTS as f64);
         match self {
@@ -93,7 +103,7 @@ impl Trajectory {
                     let key = format!("sinusoids.waves[{index}]");
                     ensure!(wave.axis < axes, "{key}.axis: must be below {axes}, not {}", wave.axis);
                     check::bounded(&key, &[wave.amplitude, wave.phase])?;
-                    check::within(&format!("{key}.frequency"), wave.frequency, -1e3, 1e3)?;
+                    check::within(&format!("{key}.frequency"), wave.frequency, -MAX_FREQUENCY, MAX_FREQUENCY)?;
                 }
                 count("sinusoids.waves", waves.len()).and(point("sinusoids.centre", centre))
             }
@@ -110,21 +120,24 @@ impl Trajectory {
                 );
                 Ok(())
             }
-            Self::Sequence(legs) => {
-                for (index, leg) in legs.iter().enumerate() {
-                    duration(&format!("sequence[{index}].seconds"), leg.seconds)?;
-                    check::under(&format!("sequence[{index}].trajectory"), leg.trajectory.check(axes))?;
+            Self::Sequence(segments) => {
+                for (index, segment) in segments.iter().enumerate() {
+                    duration(&format!("sequence[{index}].seconds"), segment.seconds)?;
+                    check::under(&format!("sequence[{index}].trajectory"), segment.trajectory.check(axes))?;
                 }
-                count("sequence", legs.len())
+                count("sequence", segments.len())
             }
         }
     }
 
-    /// One axis at time `t`. Changes of step or leg take `ease` seconds, and `home` stands in for a missing centre.
-    pub fn sample(&self, t: f64, axis: usize, home: f64, ease: f64) -> Jet {
-        let around = |centre: &Option<Vec<f64>>, mut jet: Jet| {
-            jet[0] += centre.as_ref().map_or(home, |centre| centre[axis]);
-            jet
+    /// Returns the value and the derivatives of one axis at the time `t`, in seconds.
+    ///
+    /// `default_centre` is this axis's centre if none is configured. A change from one step or segment to the next
+    /// takes `transition_seconds`. If that is zero, changes are instant, and waypoints may start and end in motion.
+    pub fn sample(&self, t: f64, axis: usize, default_centre: f64, transition_seconds: f64) -> Jet {
+        let around = |centre: &Option<Vec<f64>>, mut motion: Jet| {
+            motion[0] += centre.as_ref().map_or(default_centre, |centre| centre[axis]);
+            motion
         };
         match self {
             Self::Hover { position } => around(position, [0.0; 5]),
@@ -137,35 +150,40 @@ impl Trajectory {
                 around(centre, sine(amplitude, TAU / period, phase, t))
             }
             Self::Figure8 { centre, size, period } => {
-                around(centre, sine(size[axis], if axis == 0 { TAU } else { 2.0 * TAU } / period, 0.0, t))
+                let angle_per_period = if axis == 0 { TAU } else { 2.0 * TAU };
+                around(centre, sine(size[axis], angle_per_period / period, 0.0, t))
             }
             Self::Sinusoids { centre, waves } => {
-                let jets = waves.iter().filter(|wave| wave.axis == axis);
-                let jets = jets.map(|wave| sine(wave.amplitude, wave.frequency, wave.phase, t));
-                around(centre, jets.fold([0.0; 5], |sum, jet| std::array::from_fn(|n| sum[n] + jet[n])))
+                let on_axis = waves.iter().filter(|wave| wave.axis == axis);
+                let terms = on_axis.map(|wave| sine(wave.amplitude, wave.frequency, wave.phase, t));
+                around(centre, terms.fold([0.0; 5], |sum, term| std::array::from_fn(|n| sum[n] + term[n])))
             }
             Self::Steps { values, hold } => {
                 let step = (t / hold) as usize;
-                let [from, to] = [step.saturating_sub(1), step].map(|step| still(values[step % values.len()][axis]));
-                mix(from, to, t - step as f64 * hold, ease.min(*hold))
+                let value = |step: usize| constant(values[step % values.len()][axis]);
+                let elapsed = t - step as f64 * hold;
+                transition(value(step.saturating_sub(1)), value(step), elapsed, transition_seconds.min(*hold))
             }
-            Self::Waypoints(points) if ease > 0.0 => points.sample_from_rest(t, axis),
+            Self::Waypoints(points) if transition_seconds > 0.0 => points.sample_from_rest(t, axis),
             Self::Waypoints(points) => points.sample(t, axis),
-            Self::Sequence(legs) => {
-                let (mut index, mut since) = (0, t);
-                while index + 1 < legs.len() && since >= legs[index].seconds {
-                    (index, since) = (index + 1, since - legs[index].seconds);
-                }
-                let to = legs[index].trajectory.sample(since, axis, home, ease);
-                let ease = ease.min(legs[index].seconds);
-                match index.checked_sub(1).map(|before| &legs[before]).filter(|_| since < ease) {
-                    Some(before) => {
-                        mix(before.trajectory.sample(before.seconds + since, axis, home, ease), to, since, ease)
-                    }
-                    None => to,
-                }
-            }
+            Self::Sequence(segments) => sample_sequence(segments, t, axis, default_centre, transition_seconds),
         }
+    }
+}
+
+/// Implements [`Trajectory::sample`] for a sequence. During a transition, the previous segment runs on past its end.
+fn sample_sequence(segments: &[Segment], t: f64, axis: usize, default_centre: f64, transition_seconds: f64) -> Jet {
+    let (mut index, mut elapsed) = (0, t);
+    while index + 1 < segments.len() && elapsed >= segments[index].seconds {
+        (index, elapsed) = (index + 1, elapsed - segments[index].seconds);
+    }
+    let current = segments[index].trajectory.sample(elapsed, axis, default_centre, transition_seconds);
+    let duration = transition_seconds.min(segments[index].seconds);
+    if index > 0 && elapsed < duration {
+        let Segment { seconds, trajectory } = &segments[index - 1];
+        transition(trajectory.sample(seconds + elapsed, axis, default_centre, duration), current, elapsed, duration)
+    } else {
+        current
     }
 }
 
@@ -174,13 +192,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn derivatives_match_finite_differences_through_every_change() {
-        let legs = [
+    fn derivatives_match_finite_differences_through_every_transition() {
+        let parts = [
             Trajectory::Circle { centre: None, radius: 1.0, period: 5.0, clockwise: true },
             Trajectory::Steps { values: vec![vec![0.0, 1.0], vec![2.0, -1.0]], hold: 3.0 },
             Trajectory::Figure8 { centre: Some(vec![1.0, 1.0]), size: vec![1.0, 0.5], period: 6.0 },
         ];
-        let path = Trajectory::Sequence(legs.map(|trajectory| Leg { seconds: 7.0, trajectory }).into());
+        let path = Trajectory::Sequence(parts.map(|trajectory| Segment { seconds: 7.0, trajectory }).into());
         path.check(2).unwrap();
         for (step, axis) in (1..2500).flat_map(|step| [(step, 0), (step, 1)]) {
             let at = |offset: f64| path.sample(f64::from(step) * 0.01 + offset, axis, 0.5, 2.0);
@@ -192,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn steps_without_easing_are_sharp_and_repeat() {
+    fn steps_without_transitions_are_sharp_and_repeat() {
         let steps = Trajectory::Steps { values: vec![vec![1.0], vec![-1.0]], hold: 2.0 };
         assert_eq!([0.0, 1.99, 2.0, 4.5].map(|t| steps.sample(t, 0, 0.0, 0.0)[0]), [1.0, 1.0, -1.0, 1.0]);
     }

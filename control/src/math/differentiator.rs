@@ -1,27 +1,34 @@
-//! The derivative of a reference that comes without one.
+//! Estimates the derivative of a reference signal that is supplied without one.
+//!
+//! The estimate is the median of the last three difference quotients, passed through a first-order low-pass filter.
+//! A step in the signal makes only one quotient large, so the median ignores it and the step is not read as a velocity.
 
 use super::low_pass::smoothing_factor;
 
-/// Of the filter on the differences, rad/s.
+/// The bandwidth of the low-pass filter, in rad/s. It trades the noise of the differences against a lag of 25 ms.
 const BANDWIDTH: f64 = 40.0;
 
-/// The median of three differences leaves out a jump, which is not motion.
+/// A filtered differentiator for one scalar signal.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Differentiator {
-    recent: [f64; 2],
+    /// The two previous difference quotients, the older one first.
+    previous_quotients: [f64; 2],
+    /// The estimated derivative, in the signal's unit per second.
     pub value: f64,
 }
 
 impl Differentiator {
+    /// Starts in the steady state in which the derivative is `value`.
     pub fn starting_at(value: f64) -> Self {
-        Self { recent: [value; 2], value }
+        Self { previous_quotients: [value; 2], value }
     }
 
-    /// The signal has changed by `change` in `dt` seconds.
+    /// Takes the signal's `change` over the last `dt` seconds, and returns the new estimate.
     pub fn update(&mut self, change: f64, dt: f64) -> f64 {
-        let ([a, b], c) = (self.recent, change / dt);
-        self.recent = [b, c];
-        self.value += smoothing_factor(BANDWIDTH, dt) * (a.min(b).max(a.max(b).min(c)) - self.value);
+        let ([oldest, middle], newest) = (self.previous_quotients, change / dt);
+        self.previous_quotients = [middle, newest];
+        let median = oldest.min(middle).max(oldest.max(middle).min(newest));
+        self.value += smoothing_factor(BANDWIDTH, dt) * (median - self.value);
         self.value
     }
 }

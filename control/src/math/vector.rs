@@ -1,8 +1,10 @@
-//! Plain loops, compiled for the vector instructions that this processor has.
+//! Loops over slices that the compiler can vectorise, for whichever SIMD instructions the processor has at run time.
 
 use pulp::{Arch, Simd, WithSimd};
 
-/// Runs an expression with its loops vectorised. Whatever it calls must be inlined too, or that part is not.
+/// Evaluates an expression with the best SIMD instructions that the processor has.
+///
+/// Only inlined code is compiled for them, so each function that the expression calls needs `#[inline(always)]`.
 #[macro_export]
 macro_rules! vectorised {
     ($work:expr) => {
@@ -13,7 +15,10 @@ macro_rules! vectorised {
     };
 }
 
-/// pulp takes a closure too, but calls it through a shim that is not inlined, so it silently stays scalar.
+/// Implements [`vectorised!`].
+///
+/// `Arch::dispatch` also accepts a closure directly, but calls it through a function that is not inlined. The closure
+/// would then be compiled without the SIMD instructions, and nothing would warn of it.
 #[inline(always)]
 pub fn run<T>(work: impl FnMut() -> T) -> T {
     struct Work<F>(F);
@@ -28,7 +33,9 @@ pub fn run<T>(work: impl FnMut() -> T) -> T {
     Arch::new().dispatch(Work(work))
 }
 
-/// Four at a time, in the same order on every processor.
+/// Returns the dot product of `b` with the first `b.len()` entries of `a`.
+///
+/// There are always four partial sums, whatever the SIMD width, so that every processor rounds in the same way.
 #[inline(always)]
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((a, a_rest), (b, b_rest)) = (a[..b.len()].as_chunks::<4>(), b.as_chunks::<4>());
@@ -39,7 +46,7 @@ pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     a_rest.iter().zip(b_rest).fold((sums[0] + sums[2]) + (sums[1] + sums[3]), |sum, (a, b)| sum + a * b)
 }
 
-/// Adds `factor · values` to the start of `sums`.
+/// Adds `factor · values` to the first `values.len()` entries of `sums`.
 #[inline(always)]
 pub(crate) fn add_scaled(sums: &mut [f64], factor: f64, values: &[f64]) {
     let ((sums, sums_rest), (values, rest)) = (sums[..values.len()].as_chunks_mut::<4>(), values.as_chunks::<4>());

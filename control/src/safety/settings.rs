@@ -1,4 +1,4 @@
-//! The `[supervisor]` table. `docs/safety.md` gives each key.
+//! The `[supervisor]` table of the configuration. `docs/safety.md` describes each key for users.
 
 use anyhow::{Result, ensure};
 use serde::de::value::MapAccessDeserializer;
@@ -8,30 +8,37 @@ use serde::{Deserialize, Deserializer};
 use super::fence::Fence;
 use crate::check;
 
+/// The shortest side that a fence may have, in metres. The margins at its two walls then leave 0.5 m to fly in.
+const MIN_FENCE_SIDE: f64 = 1.0;
+
+/// How the supervisor starts, ends and limits a flight.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Settings {
     /// Whether to take off and fly the mission without an order. The default is true for a simulator, and false under
     /// an autopilot.
     pub auto_start: Option<bool>,
-    /// The z of the vehicle when it stands on the ground, if that is known.
+    /// The z coordinate of the vehicle when it stands on the ground, in metres, if that is known.
     pub ground: Option<f64>,
+    /// How far a take-off climbs, in metres.
     pub take_off_height: f64,
+    /// The speed at which a landing descends, in m/s.
     pub landing_speed: f64,
-    /// Land after this much of the mission.
+    /// The vehicle lands after this many seconds of the mission. By default the mission does not end.
     pub mission_seconds: Option<f64>,
-    /// Land after this long in a hold that a fault began.
+    /// The vehicle lands after this many seconds in a hold that was caused by a fault.
     pub hold_seconds: f64,
-    /// The position error that takes a step down the ladder, m.
+    /// A position error of more than this many metres is a fault, and the controller falls back by one level.
     pub max_error: f64,
     fence: FenceChoice,
 }
 
-/// What the key `fence` says.
+/// The value of the key `fence`. Flying under an autopilot needs an explicit choice, so leaving the key out is not the
+/// same as declining a fence.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum FenceChoice {
     LeftOut,
-    /// The word "none".
+    /// The user wrote `fence = "none"`.
     Declined,
     Box(Fence),
 }
@@ -75,6 +82,7 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Returns the configured fence, if there is one.
     pub fn fence(&self) -> Option<Fence> {
         match self.fence {
             FenceChoice::Box(fence) => Some(fence),
@@ -82,12 +90,12 @@ impl Settings {
         }
     }
 
-    /// Whether the user gave a fence, or chose to fly without one.
+    /// Returns whether the user either gave a fence or explicitly chose to fly without one.
     pub fn fence_is_chosen(&self) -> bool {
         self.fence != FenceChoice::LeftOut
     }
 
-    /// Errors name a key inside the table.
+    /// Checks every value. An error names its key without the table's name.
     pub fn check(&self) -> Result<()> {
         check::bounded("ground", self.ground.as_slice())?;
         check::within("take_off_height", self.take_off_height, 0.2, 100.0)?;
@@ -97,7 +105,10 @@ impl Settings {
         check::positive("max_error", self.max_error)?;
         if let Some(Fence { min, max }) = self.fence() {
             check::bounded("fence.min", min.as_slice()).and(check::bounded("fence.max", max.as_slice()))?;
-            ensure!((max - min).min() >= 1.0, "fence: max must exceed min by at least 1 m on each axis");
+            ensure!(
+                (max - min).min() >= MIN_FENCE_SIDE,
+                "fence: max must exceed min by at least {MIN_FENCE_SIDE} m on each axis"
+            );
         }
         Ok(())
     }

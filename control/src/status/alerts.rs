@@ -1,19 +1,24 @@
-//! What the controller has noticed and the user should know. An alert names a cause; the supervisor decides what to do.
+//! Alerts tell the user about a problem that the controller has detected, and about its likely cause.
+//!
+//! An alert only informs: the supervisor decides how to react. `docs/alerts.md` lists them all.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// Defines [`Alert`] from a list of names and messages, so that no alert can lack its message.
 macro_rules! alerts {
     ($($name:ident => $message:literal,)*) => {
-        /// Logs store each alert as the bit of its place in this list, so a new one goes at the end.
+        /// One kind of problem. A log stores it as the bit at its index in this list, so add new ones at the end.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Alert {
-            $($name,)*
+            $(#[doc = $message] $name,)*
         }
 
         impl Alert {
+            /// Every alert, in the order of their bits.
             pub const ALL: &[Self] = &[$(Self::$name,)*];
 
+            /// Returns the warning that the user is shown.
             pub fn message(self) -> &'static str {
                 match self {
                     $(Self::$name => $message,)*
@@ -40,7 +45,7 @@ alerts! {
     BodyRateUnit => "the body rate has the wrong unit for the change of the attitude; it must be in rad/s, and `t` in \
         seconds",
     BodyRateAxes => "the body rate and the attitude have different axes; check that both have x forward, y left and z \
-        up, and that the quaternion turns the body frame into the world frame with its parts in the right order",
+        up, and that the quaternion turns the body frame into the world frame with its components in the right order",
     BodyRateDisagrees => "the body rate does not match the change of the attitude; it may be biased or stuck",
     ThrustReversed => "more thrust makes the vehicle sink faster; the state must have z up, and not be in a NED frame",
     TiltResponse => "the vehicle does not accelerate in the direction of its tilt; check that the attitude and the \
@@ -59,14 +64,14 @@ alerts! {
     ThrustOscillation => "the thrust oscillated, so the gains were lowered. The likely cause is a longer \
         multirotor.delay or motor_lag than is configured, or a much smaller mass",
     Tumbled => "the vehicle has overturned or is stuck at an angle, so its thrust is zero. Only an order makes it take \
-        off again. If it is in fact upright, the attitude has the wrong frame or the wrong order of parts",
-    NotUpright => "the vehicle will not take off, because it is tilted by more than 25°. If it is in fact level, the \
-        attitude has the wrong frame or the wrong order of parts",
+        off again. If it is in fact upright, the attitude has the wrong frame or its quaternion is in the wrong order",
+    NotUpright => "the vehicle will not take off, because it is tilted by more than 25°. If it is in fact upright, the \
+        attitude has the wrong frame or its quaternion is in the wrong order",
     NotAtRest => "the vehicle will not take off until it has been at rest for 0.5 s",
     OutsideFence => "the vehicle will not take off, because it is outside supervisor.fence. If it is in fact inside, \
         the position has the wrong unit or origin",
     NoLiftOff => "the vehicle did not leave the ground at nearly twice its configured weight in thrust, so the take-off \
-        was given up. Check the motors and multirotor.mass",
+        was aborted. Check the motors and multirotor.mass",
     WrongGround => "supervisor.ground does not match the measured height of the ground, so it is no longer used",
     AtGroundLevel => "adaptation is paused, because the vehicle is at the height of supervisor.ground",
     Divergence => "the plant is diverging from the reference model. Check the signs and sizes of linear.a and linear.b, \
@@ -77,28 +82,32 @@ alerts! {
         residual. Raise adaptation.bound or, for a linear plant, linear.residual_scale",
 }
 
-/// The alerts that hold in one tick. In JSON it is a list of their names.
+/// The set of alerts that are active in one tick, with one bit for each. In JSON it is a list of their names.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Alerts(pub u64);
 
 impl Alerts {
+    /// Returns whether `alert` is active.
     pub fn has(self, alert: Alert) -> bool {
         self.0 & (1 << alert as u32) != 0
     }
 
+    /// Returns whether no alert is active.
     pub fn is_empty(&self) -> bool {
         self.0 == 0
     }
 
+    /// Iterates over the active alerts, in the order of their bits.
     pub fn iter(self) -> impl Iterator<Item = Alert> {
         Alert::ALL.iter().copied().filter(move |alert| self.has(*alert))
     }
 
-    /// Those that `earlier` did not have.
+    /// Returns the alerts that are active in this set and were not in `earlier`.
     pub fn since(self, earlier: Self) -> Self {
         Self(self.0 & !earlier.0)
     }
 
+    /// Makes `alert` active if `condition` is true. It never clears an alert.
     pub(crate) fn raise_if(&mut self, condition: bool, alert: Alert) {
         self.0 |= u64::from(condition) << alert as u32;
     }

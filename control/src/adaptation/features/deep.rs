@@ -1,78 +1,98 @@
-//! A model's features, ready to fly.
+//! The features of a learned model: the outputs of its network's last hidden layer, minus their training averages.
+//!
+//! A Bayesian model also holds several networks that were drawn from its posterior. They agree near the training data
+//! and diverge away from it, so their disagreement measures how far the features can be trusted:
+//!
+//! ```text
+//! disagreement(z) = mean over the draws of |φ_draw(z) - φ_mean(z)|²
+//! confidence = low_pass(min(1, TOLERANCE · (disagreement on the training data) / disagreement(z)))
+//! ```
+//!
+//! The features can be multiplied by that confidence. Far from the training data they then fade to zero, and the law is
+//! left with its constant and linear terms.
 
 use super::Basis;
 use crate::adaptation::model::{Extractor, Model, Scaling};
 use crate::adaptation::network::Network;
 use crate::math::low_pass::smoothing_factor;
 
-/// How fast trust in the features follows the draws' disagreement, rad/s. It is slow beside the control loop.
-const TRUST_BANDWIDTH: f64 = 5.0;
-/// So the draws are asked only once in this many seconds.
-const TRUST_STEP: f64 = 0.035;
-/// The draws may disagree this many times more than on the training samples before trust falls.
+/// The bandwidth of the filter on the confidence, in rad/s. It is low compared with the control loop's, so that the
+/// features do not change abruptly.
+const CONFIDENCE_BANDWIDTH: f64 = 5.0;
+/// The draws are evaluated only once in this many seconds. That saves computation, and is ample for so slow a filter.
+const CONFIDENCE_PERIOD: f64 = 0.035;
+/// The confidence falls once the draws disagree this many times as much as on the training data. The value trades using
+/// the features a little beyond that data against trusting a poor extrapolation.
 const TOLERANCE: f32 = 1.5;
 
+/// How the networks of a model are combined into features.
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
-    MeanWeights,
-    /// The mean weights, with the features shrunk towards their average where the draws disagree.
-    Guarded,
-    /// Equation 7.40 of the thesis.
+    /// The features are those of the mean network.
+    MeanNetwork,
+    /// The features are those of the mean network, multiplied by the confidence.
+    ScaledByConfidence,
+    /// The features are the mean of the draws' features, as in equation 7.40 of the thesis.
     MeanOfDraws,
 }
 
-struct Centred {
+/// A network whose outputs have their training averages subtracted.
+struct CentredNetwork {
     network: Network,
     average: Vec<f32>,
     features: Vec<f32>,
 }
 
-impl Centred {
+impl CentredNetwork {
     fn new(Extractor { layers, average }: &Extractor) -> Self {
         Self { network: Network::new(layers), average: average.clone(), features: average.clone() }
     }
 
-    fn features(&mut self, x: &[f32]) -> &[f32] {
-        let outputs = self.network.forward(x).iter().zip(&self.average);
+    fn features(&mut self, scaled_inputs: &[f32]) -> &[f32] {
+        let outputs = self.network.forward(scaled_inputs).iter().zip(&self.average);
         self.features.iter_mut().zip(outputs).for_each(|(feature, (output, average))| *feature = output - average);
         &self.features
     }
 }
 
+/// A model's networks as a [`Basis`], with all the memory that the tick needs to evaluate them.
 pub struct Deep {
     mode: Mode,
-    inputs: Vec<usize>,
+    /// The indices, among all inputs, of those that the network takes.
+    input_indices: Vec<usize>,
     scaling: Scaling,
-    x: Vec<f32>,
-    mean: Centred,
-    draws: Vec<Centred>,
-    familiar: f32,
-    trust: f64,
-    unwatched: f64,
+    scaled_inputs: Vec<f32>,
+    mean: CentredNetwork,
+    draws: Vec<CentredNetwork>,
+    training_disagreement: f32,
+    /// The factor on the features, from 0 to 1.
+    confidence: f64,
+    seconds_since_confidence_update: f64,
 }
 
 impl Deep {
-    /// The features of the posterior's mean weights.
+    /// Uses the features of the network whose weights are the mean of the posterior.
     pub fn new(model: &Model) -> Self {
         Self {
-            mode: Mode::MeanWeights,
-            inputs: model.spec.deep_inputs().map(|(at, _)| at).collect(),
+            mode: Mode::MeanNetwork,
+            input_indices: model.spec.deep_inputs().map(|(index, _)| index).collect(),
             scaling: model.scaling.clone(),
-            x: vec![0.0; model.scaling.scale.len()],
-            mean: Centred::new(&model.mean),
-            draws: model.draws.iter().map(Centred::new).collect(),
-            familiar: model.familiar,
-            trust: 1.0,
-            unwatched: 0.0,
+            scaled_inputs: vec![0.0; model.scaling.scale.len()],
+            mean: CentredNetwork::new(&model.mean),
+            draws: model.draws.iter().map(CentredNetwork::new).collect(),
+            training_disagreement: model.familiar,
+            confidence: 1.0,
+            seconds_since_confidence_update: 0.0,
         }
     }
 
-    /// Fades the features out where the state is unfamiliar.
+    /// Multiplies the features by the confidence, so that they fade out far from the training data. This has no effect
+    /// on a model without draws.
     pub fn guarded(self) -> Self {
-        self.using_draws(Mode::Guarded)
+        self.using_draws(Mode::ScaledByConfidence)
     }
 
-    /// Averages the features over the posterior's draws.
+    /// Averages the features over the draws from the posterior. This has no effect on a model without draws.
     pub fn averaged(self) -> Self {
         self.using_draws(Mode::MeanOfDraws)
     }
@@ -81,19 +101,21 @@ impl Deep {
         if self.draws.is_empty() { self } else { Self { mode, ..self } }
     }
 
-    fn scale(&mut self, inputs: &[f64]) {
-        let scaled = self.scaling.apply(self.inputs.iter().map(|at| inputs[*at]));
-        self.x.iter_mut().zip(scaled).for_each(|(x, scaled)| *x = scaled);
+    fn set_inputs(&mut self, inputs: &[f64]) {
+        let scaled = self.scaling.apply(self.input_indices.iter().map(|index| inputs[*index]));
+        self.scaled_inputs.iter_mut().zip(scaled).for_each(|(stored, scaled)| *stored = scaled);
     }
 
-    /// The mean squared distance of the draws' features from those of the mean weights. Each is taken about its own
-    /// average, since the outer layer's constant absorbs any offset.
+    /// Returns the mean squared distance between the draws' features and the mean network's at these `inputs`.
+    ///
+    /// Each network is centred on its own average, because the output layer's constant term absorbs any offset.
     pub fn disagreement(&mut self, inputs: &[f64]) -> f32 {
-        self.scale(inputs);
-        let mean = self.mean.features(&self.x);
-        let distance =
-            |draw: &mut Centred| draw.features(&self.x).iter().zip(mean).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
-        self.draws.iter_mut().map(distance).sum::<f32>() / self.draws.len().max(1) as f32
+        self.set_inputs(inputs);
+        let mean = self.mean.features(&self.scaled_inputs);
+        let squared_distance = |draw: &mut CentredNetwork| {
+            draw.features(&self.scaled_inputs).iter().zip(mean).map(|(a, b)| (a - b).powi(2)).sum::<f32>()
+        };
+        self.draws.iter_mut().map(squared_distance).sum::<f32>() / self.draws.len().max(1) as f32
     }
 }
 
@@ -103,26 +125,27 @@ impl Basis for Deep {
     }
 
     fn visit(&mut self, inputs: &[f64], dt: f64) -> f64 {
-        self.unwatched += dt;
-        if self.mode == Mode::Guarded && self.unwatched >= TRUST_STEP {
-            let (allowed, found) = (TOLERANCE * self.familiar, self.disagreement(inputs));
-            let trust = if found > allowed { allowed / found } else { 1.0 };
-            self.trust += smoothing_factor(TRUST_BANDWIDTH, std::mem::take(&mut self.unwatched))
-                * (f64::from(trust) - self.trust);
+        self.seconds_since_confidence_update += dt;
+        if self.mode == Mode::ScaledByConfidence && self.seconds_since_confidence_update >= CONFIDENCE_PERIOD {
+            let (tolerated, disagreement) = (TOLERANCE * self.training_disagreement, self.disagreement(inputs));
+            let unfiltered = if disagreement > tolerated { tolerated / disagreement } else { 1.0 };
+            let elapsed = std::mem::take(&mut self.seconds_since_confidence_update);
+            self.confidence +=
+                smoothing_factor(CONFIDENCE_BANDWIDTH, elapsed) * (f64::from(unfiltered) - self.confidence);
         }
-        self.trust
+        self.confidence
     }
 
     fn evaluate(&mut self, inputs: &[f64], out: &mut [f64]) {
-        self.scale(inputs);
+        self.set_inputs(inputs);
         let networks =
             if self.mode == Mode::MeanOfDraws { &mut self.draws[..] } else { std::slice::from_mut(&mut self.mean) };
-        let weight = self.trust / networks.len() as f64;
+        let weight = self.confidence / networks.len() as f64;
         out.fill(0.0);
         for network in networks {
-            out.iter_mut()
-                .zip(network.features(&self.x))
-                .for_each(|(out, feature)| *out += weight * f64::from(*feature));
+            for (out, feature) in out.iter_mut().zip(network.features(&self.scaled_inputs)) {
+                *out += weight * f64::from(*feature);
+            }
         }
     }
 }

@@ -1,26 +1,33 @@
-//! The arithmetic of a layer, written once for any vector width.
+//! The arithmetic of one layer, written once for any SIMD width.
 //!
-//! Everything here must be inlined into pulp's `with_simd`, or it is compiled without the vector instructions.
+//! A layer's outputs are computed in *panels*: groups of 8, 4, 2 or 1 SIMD vectors whose sums stay in registers. A
+//! panel's weights are stored together, with the biases first and then one row for each input.
+//!
+//! Every function here must be inlined into pulp's `with_simd`, or it is compiled without the SIMD instructions.
 
 use pulp::{Arch, Simd, WithSimd};
 
-/// Beyond this the fraction below is within 1e-5 of ±1, and would overshoot.
-const SATURATION: f32 = 6.29;
+/// The argument of tanh is limited to this magnitude. The approximation is then within 1e-5 of ±1, and beyond it would
+/// exceed 1.
+const TANH_SATURATION: f32 = 6.29;
+/// The most SIMD vectors in a panel. Eight independent sums hide the latency of the multiply-add instructions.
+const MAX_PANEL_WIDTH: usize = 8;
 
-/// Lambert's continued fraction for tanh, cut after nine terms. The error is below 1e-5.
+/// Approximates tanh to within 1e-5. It is Lambert's continued fraction, truncated after nine terms and written as a
+/// ratio of polynomials.
 #[inline(always)]
 fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let x = simd.max_f32s(simd.min_f32s(x, simd.splat_f32s(SATURATION)), simd.splat_f32s(-SATURATION));
+    let x = simd.max_f32s(simd.min_f32s(x, simd.splat_f32s(TANH_SATURATION)), simd.splat_f32s(-TANH_SATURATION));
     let square = simd.mul_f32s(x, x);
-    let (mut above, mut below) = (simd.splat_f32s(1.0), simd.splat_f32s(45.0));
+    let (mut numerator, mut denominator) = (simd.splat_f32s(1.0), simd.splat_f32s(45.0));
     for (upper, lower) in [(990.0, 13860.0), (135135.0, 945945.0), (4729725.0, 16216200.0), (34459425.0, 34459425.0)] {
-        above = simd.mul_add_e_f32s(above, square, simd.splat_f32s(upper));
-        below = simd.mul_add_e_f32s(below, square, simd.splat_f32s(lower));
+        numerator = simd.mul_add_e_f32s(numerator, square, simd.splat_f32s(upper));
+        denominator = simd.mul_add_e_f32s(denominator, square, simd.splat_f32s(lower));
     }
-    simd.div_f32s(simd.mul_f32s(x, above), below)
+    simd.div_f32s(simd.mul_f32s(x, numerator), denominator)
 }
 
-/// Replaces each value by its hyperbolic tangent, exactly as the network computes it in flight.
+/// Replaces each value by its hyperbolic tangent. Training uses this, so that it has exactly the activation that flies.
 pub fn tanh_in_place(values: &mut [f32]) {
     struct Tanh<'a>(&'a mut [f32]);
     impl WithSimd for Tanh<'_> {
@@ -39,9 +46,10 @@ pub fn tanh_in_place(values: &mut [f32]) {
     Arch::new().dispatch(Tanh(values));
 }
 
-pub(super) struct Lanes;
+/// Asks pulp how many single-precision numbers one SIMD vector holds.
+pub(super) struct LaneCount;
 
-impl WithSimd for Lanes {
+impl WithSimd for LaneCount {
     type Output = usize;
 
     fn with_simd<S: Simd>(self, _: S) -> usize {
@@ -49,14 +57,16 @@ impl WithSimd for Lanes {
     }
 }
 
-/// How many vectors of outputs to compute together, when `left` remain. Eight sums keep the multipliers busy.
+/// Returns the number of vectors in the next panel, which is the largest power of two that fits.
 #[inline(always)]
-pub(super) fn panel_width(left: usize) -> usize {
-    1 << left.min(8).ilog2()
+pub(super) fn panel_width(vectors_left: usize) -> usize {
+    1 << vectors_left.min(MAX_PANEL_WIDTH).ilog2()
 }
 
-/// Computes `WIDTH` vectors of outputs from a panel: their bias, then their weights for each input in turn.
-/// A narrow panel takes `WAYS` inputs at once, so that the sums do not wait for each other.
+/// Computes the `WIDTH` vectors of outputs of one panel.
+///
+/// A narrow panel has too few sums to hide the latency. So it keeps `WAYS` partial sums for each output, which take the
+/// inputs in turn.
 #[inline(always)]
 fn panel<S: Simd, const WIDTH: usize, const WAYS: usize>(simd: S, panel: &[S::f32s], x: &[f32], out: &mut [S::f32s]) {
     let Some((bias, rows)) = panel.as_chunks::<WIDTH>().0.split_first() else { return };
@@ -80,6 +90,7 @@ fn panel<S: Simd, const WIDTH: usize, const WAYS: usize>(simd: S, panel: &[S::f3
     }
 }
 
+/// Adds `input · row` to `sums`.
 #[inline(always)]
 fn accumulate<S: Simd, const WIDTH: usize>(simd: S, sums: &mut [S::f32s; WIDTH], row: &[S::f32s; WIDTH], input: f32) {
     let input = simd.splat_f32s(input);
@@ -88,18 +99,18 @@ fn accumulate<S: Simd, const WIDTH: usize>(simd: S, sums: &mut [S::f32s; WIDTH],
     }
 }
 
-/// `out = tanh(bias + x·weights)`, from the panels at the start of `weights`. Returns the rest of `weights`.
+/// Computes `out = tanh(x·W + b)` from the panels at the start of `weights`. Returns the weights of the later layers.
 #[inline(always)]
 pub(super) fn layer<'a, S: Simd>(simd: S, mut weights: &'a [S::f32s], x: &[f32], out: &mut [S::f32s]) -> &'a [S::f32s] {
     let mut done = 0;
     while done < out.len() {
         let width = panel_width(out.len() - done);
-        let (here, rest) = weights.split_at(width * (x.len() + 1));
+        let (panel_weights, rest) = weights.split_at(width * (x.len() + 1));
         match width {
-            8 => panel::<S, 8, 1>(simd, here, x, &mut out[done..]),
-            4 => panel::<S, 4, 2>(simd, here, x, &mut out[done..]),
-            2 => panel::<S, 2, 4>(simd, here, x, &mut out[done..]),
-            _ => panel::<S, 1, 4>(simd, here, x, &mut out[done..]),
+            8 => panel::<S, 8, 1>(simd, panel_weights, x, &mut out[done..]),
+            4 => panel::<S, 4, 2>(simd, panel_weights, x, &mut out[done..]),
+            2 => panel::<S, 2, 4>(simd, panel_weights, x, &mut out[done..]),
+            _ => panel::<S, 1, 4>(simd, panel_weights, x, &mut out[done..]),
         }
         (weights, done) = (rest, done + width);
     }

@@ -1,66 +1,84 @@
-//! The feature network in flight: dense tanh layers, on the vector instructions that this processor has.
+//! The forward pass of the feature network, as it runs in the tick.
+//!
+//! The network is a chain of fully connected tanh layers in single precision. Its weights are rearranged once, for the
+//! SIMD width of the processor, so that a forward pass reads them in order and never allocates.
 
 mod kernel;
 
 pub use kernel::tanh_in_place;
 use pulp::{Arch, Simd, WithSimd};
 
-/// `y = tanh(x·W + b)`.
+/// The size of a cache line, in bytes. Weights that start on one are never split across two by a SIMD load.
+const CACHE_LINE: usize = 64;
+
+/// The parameters of the layer `y = tanh(x·W + b)`, where `x` and `y` are row vectors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layer {
+    /// The length of `x`.
     pub inputs: usize,
+    /// The length of `y`.
     pub outputs: usize,
-    /// The rows of `W`, one for each input, and then `b`.
+    /// The rows of `W`, one for each input, followed by `b`.
     pub values: Vec<f32>,
 }
 
-/// Layers packed for this processor, with room to evaluate them.
+/// A network that is packed for this processor, with the buffers that a forward pass needs.
 pub struct Network {
     arch: Arch,
+    /// The number of outputs of each layer.
     widths: Vec<usize>,
-    /// Panels of weights from `start` on, which is the start of a cache line.
+    /// The panels of all layers in order, as [`kernel`] describes them. They begin at the index `start`.
     weights: Vec<f32>,
+    /// The first index of `weights` that is aligned with a cache line.
     start: usize,
-    values: [Vec<f32>; 2],
+    /// Each layer reads one of these buffers and writes the other.
+    activations: [Vec<f32>; 2],
 }
 
-const CACHE_LINE: usize = 64;
-
 impl Network {
-    /// `layers` must chain: each takes as many inputs as the one before gives.
+    /// Packs `layers`. Each layer must have as many inputs as the previous one has outputs.
     pub fn new(layers: &[Layer]) -> Self {
-        Self::on(Arch::new(), layers)
+        Self::for_arch(Arch::new(), layers)
     }
 
-    fn on(arch: Arch, layers: &[Layer]) -> Self {
-        let lanes = arch.dispatch(kernel::Lanes);
-        let padded = |layer: &Layer| layer.outputs.next_multiple_of(lanes);
-        let size: usize = layers.iter().map(|layer| (layer.inputs + 1) * padded(layer)).sum();
+    fn for_arch(arch: Arch, layers: &[Layer]) -> Self {
+        let lanes = arch.dispatch(kernel::LaneCount);
+        let padded_outputs = |layer: &Layer| layer.outputs.next_multiple_of(lanes);
+        let size: usize = layers.iter().map(|layer| (layer.inputs + 1) * padded_outputs(layer)).sum();
+        // The capacity is reserved first, so that the vector does not move after it has been aligned.
         let mut weights: Vec<f32> = Vec::with_capacity(size + CACHE_LINE);
         let start = weights.as_ptr().align_offset(CACHE_LINE);
         weights.resize(start, 0.0);
         for layer in layers {
-            let mut done = 0;
-            while done < layer.outputs {
-                let width = lanes * kernel::panel_width((padded(layer) - done) / lanes);
-                for row in std::iter::once(layer.inputs).chain(0..layer.inputs) {
-                    let row = &layer.values[row * layer.outputs..][..layer.outputs];
-                    weights.extend((done..done + width).map(|column| row.get(column).copied().unwrap_or(0.0)));
-                }
-                done += width;
-            }
+            append_panels(&mut weights, layer, lanes);
         }
-        let widest = layers.iter().map(padded).max().unwrap_or(0);
+        let widest = layers.iter().map(padded_outputs).max().unwrap_or(0);
         let widths = layers.iter().map(|layer| layer.outputs).collect();
-        Self { arch, widths, weights, start, values: [vec![0.0; widest], vec![0.0; widest]] }
+        Self { arch, widths, weights, start, activations: [vec![0.0; widest], vec![0.0; widest]] }
     }
 
-    /// The last layer's outputs for `x`, which must be as long as the first layer takes.
+    /// Returns the last layer's outputs for `x`, which must have one entry for each input of the first layer.
     pub fn forward(&mut self, x: &[f32]) -> &[f32] {
         self.arch.dispatch(Forward { network: self, x })
     }
 }
 
+/// Appends the panels of one layer, for vectors of `lanes` numbers. The last vector is padded with zeros.
+fn append_panels(weights: &mut Vec<f32>, layer: &Layer, lanes: usize) {
+    let mut first_column = 0;
+    while first_column < layer.outputs {
+        let vectors_left = (layer.outputs - first_column).div_ceil(lanes);
+        let columns = first_column..first_column + lanes * kernel::panel_width(vectors_left);
+        let bias_row = layer.inputs;
+        for row in std::iter::once(bias_row).chain(0..layer.inputs) {
+            let row = &layer.values[row * layer.outputs..][..layer.outputs];
+            weights.extend(columns.clone().map(|column| row.get(column).copied().unwrap_or(0.0)));
+        }
+        first_column = columns.end;
+    }
+}
+
+/// One forward pass, in the form that pulp compiles for each instruction set.
 struct Forward<'n, 'x> {
     network: &'n mut Network,
     x: &'x [f32],
@@ -71,16 +89,16 @@ impl<'n> WithSimd for Forward<'n, '_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> &'n [f32] {
-        let Network { widths, weights, start, values: [first, second], .. } = self.network;
+        let Network { widths, weights, start, activations: [first, second], .. } = self.network;
         let mut weights = S::as_simd_f32s(&weights[*start..]).0;
-        let (mut done, mut next, mut len) = (first, second, 0);
+        let (mut previous, mut next, mut previous_width) = (first, second, 0);
         for &width in widths.iter() {
-            let x = if len == 0 { self.x } else { &done[..len] };
+            let x = if previous_width == 0 { self.x } else { &previous[..previous_width] };
             let out = &mut S::as_mut_simd_f32s(next).0[..width.div_ceil(S::F32_LANES)];
             weights = kernel::layer(simd, weights, x, out);
-            (done, next, len) = (next, done, width);
+            (previous, next, previous_width) = (next, previous, width);
         }
-        &done[..len]
+        &previous[..previous_width]
     }
 }
 
@@ -104,7 +122,7 @@ mod tests {
                 (0..layer.outputs).map(sum).map(f32::tanh).collect()
             });
             for arch in [Arch::new(), Arch::Scalar] {
-                let mut network = Network::on(arch, &layers);
+                let mut network = Network::for_arch(arch, &layers);
                 let got = network.forward(&x);
                 assert_eq!(got.len(), expected.len());
                 assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{shape:?} on {arch:?}");

@@ -1,8 +1,10 @@
-//! Checks a motion-capture feed against the autopilot's own sensors, and names the mistake in its set-up.
+//! Checks a motion-capture feed against the autopilot's own sensors, and identifies mistakes in the feed's set-up.
 //!
-//! The two see the same motion, so a feed with a wrong axis, rotation order or unit contradicts the autopilot. Each
-//! usual mistake is a hypothesis, and the one whose correction removes the contradiction is named. The heading of the
-//! feed's world is free: no comparison depends on it.
+//! Both measure the same motion, so a feed with a wrong axis, rotation order or unit contradicts the autopilot. Each
+//! common mistake is a hypothesis, with a correction that would undo it. The check applies every correction to the
+//! feed, and reports the mistake whose correction removes the contradiction.
+//!
+//! The feed's world frame may have any heading relative to the autopilot's. No comparison depends on it.
 
 mod rotation;
 mod translation;
@@ -13,75 +15,85 @@ use self::rotation::RotationCheck;
 use self::translation::TranslationCheck;
 use super::pose::Fix;
 
-/// Samples further apart than this, in seconds, are not compared with each other.
-const LONGEST_STEP: f64 = 0.12;
+/// Consecutive samples that are this many seconds apart or more are not differenced. Telemetry at 10 Hz still passes.
+const MAX_STEP: f64 = 0.12;
 
-/// What is wrong with a feed.
+/// What is wrong with a motion-capture feed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mismatch {
-    /// Its world has y up and is read as z up, or the reverse.
+    /// The feed's world frame has y up and is read as z up, or the reverse.
     UpAxis,
-    /// Its world or its body has z down.
+    /// The feed's world frame or body frame has z down.
     UpsideDown,
-    /// Its body's x axis is turned this many radians to the left of the autopilot's forward.
+    /// The feed's body x axis points this many radians to the left of the autopilot's forward direction.
     BodyYaw(f64),
-    /// Its Euler angles are in another order.
+    /// The feed's Euler angles are composed in the wrong order.
     RotationOrder,
-    /// It gives the rotation from the world to the body.
+    /// The feed gives the rotation from the world frame to the body frame, which is the inverse of the attitude.
     Inverted,
-    /// Its quaternion has the scalar part first.
+    /// The feed's quaternion has its scalar part first instead of last.
     QuaternionOrder,
-    /// Its tilt differs by this many radians, for no reason that is known here.
+    /// The feed's tilt differs from the autopilot's by this many radians, and no hypothesis explains it.
     Tilt(f64),
-    /// Its attitude does not turn as the gyro does, for no reason that is known here.
+    /// The feed's attitude does not change as the gyro says, and no hypothesis explains it.
     Rotation,
-    /// Its distances are this many times too large.
+    /// The feed's distances are too large by this factor.
     Scale(f64),
-    /// The horizontal axes of its positions are mirrored, exchanged or turned against those of its attitudes.
+    /// The horizontal axes of the feed's positions are mirrored, exchanged or rotated relative to those of its
+    /// attitudes.
     HorizontalAxes,
-    /// It shakes while the vehicle stands still.
+    /// The feed's pose jitters while the vehicle stands still.
     Noise,
-    /// It came back from a gap this many metres from where the vehicle can be.
+    /// After a dropout, the feed resumed this many metres from where the vehicle can be.
     Jump(f64),
 }
 
 /// What the autopilot measures at one instant.
 #[derive(Clone, Copy, Debug)]
 pub struct Inertial {
+    /// The time of the measurement, in seconds.
     pub t: f64,
+    /// The autopilot's estimate of the attitude, in its own world frame.
     pub q_world_body: UnitQuaternion<f64>,
+    /// The gyro's body rate, in rad/s.
     pub body_rate: Vector3<f64>,
-    /// In the autopilot's world, as far as it vouches for them.
+    /// The horizontal velocity in the autopilot's world frame, in m/s, if the autopilot reports it as valid.
     pub horizontal_velocity: Option<nalgebra::Vector2<f64>>,
+    /// The upward velocity, in m/s, if the autopilot reports it as valid.
     pub vertical_velocity: Option<f64>,
 }
 
+/// Compares a feed with an autopilot, sample by sample.
 #[derive(Default)]
 pub struct Agreement {
     rotation: RotationCheck,
     translation: TranslationCheck,
-    last: Option<f64>,
+    last_time: Option<f64>,
 }
 
 impl Agreement {
-    /// `fix` is the feed's at the same instant. All values must be finite.
-    pub fn update(&mut self, fix: &Fix, inertial: &Inertial) {
-        let dt =
-            self.last.replace(inertial.t).map(|last| inertial.t - last).filter(|dt| *dt > 0.0 && *dt < LONGEST_STEP);
-        self.rotation.update(fix.pose.q_world_body, inertial, dt);
-        self.translation.update(fix, inertial, dt);
+    /// Compares the feed's `fix` with the autopilot's measurement for the same instant. All values must be finite.
+    pub fn update(&mut self, fix: &Fix, autopilot: &Inertial) {
+        let elapsed = self.last_time.replace(autopilot.t).map(|last| autopilot.t - last);
+        let dt = elapsed.filter(|dt| *dt > 0.0 && *dt < MAX_STEP);
+        self.rotation.update(fix.pose.q_world_body, autopilot, dt);
+        self.translation.update(fix, autopilot, dt);
     }
 
-    /// A mismatch stands until the vehicle has moved in a way that would show it, and has not shown it.
+    /// Returns the mismatch that has been found, if any.
+    ///
+    /// Most mistakes cannot be seen at rest. So a mismatch is cleared only when the vehicle has moved in a way that
+    /// would reveal it, and the feed has agreed with the autopilot.
     pub fn mismatch(&self) -> Option<Mismatch> {
         self.rotation.mismatch().or(self.translation.mismatch())
     }
 }
 
-/// The rotation about the vertical that takes the feed's world to the autopilot's, from one attitude in each.
+/// Returns the rotation about the vertical from the feed's world frame to the autopilot's, given the vehicle's attitude
+/// in each.
 pub fn heading_offset(feed: UnitQuaternion<f64>, autopilot: UnitQuaternion<f64>) -> UnitQuaternion<f64> {
-    let between = autopilot * feed.inverse();
-    UnitQuaternion::from_scaled_axis(Vector3::z() * 2.0 * between.k.atan2(between.w))
+    let q_autopilot_feed = autopilot * feed.inverse();
+    UnitQuaternion::from_scaled_axis(Vector3::z() * 2.0 * q_autopilot_feed.k.atan2(q_autopilot_feed.w))
 }
 
 #[cfg(test)]

@@ -1,14 +1,17 @@
 //! Compares the feed's attitude with the autopilot's tilt and gyro.
 //!
-//! Two residuals are formed in the body frame, where neither depends on the world's heading:
+//! Two residuals are formed in the body frame, where neither depends on the heading of the world frame:
 //!
 //! ```text
 //! tilt = | q_feed⁻¹·z - q_autopilot⁻¹·z |
-//! turn' = (ω_feed - ω_gyro) - turn / MEMORY
+//! drift' = (ω_feed - ω_gyro) - drift / TIME_CONSTANT
 //! ```
 //!
-//! A feed that is only late by `d` gives at most `d·|ω|` in each, which is allowed for. The gyro is independent of
-//! the feed even when the autopilot's estimator fuses the feed's poses.
+//! `tilt` compares the two directions of the vertical. `drift` is a leaky integral of the difference between the body
+//! rates. The gyro is independent of the feed, so `drift` is valid even when the autopilot fuses the feed's poses.
+//!
+//! A feed that is correct but late by `d` seconds gives at most `d·|ω|` in each residual, and the tolerance allows for
+//! that. Both residuals are computed for the feed as it is given, and again under the correction of each hypothesis.
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
@@ -17,33 +20,42 @@ use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 use super::{Inertial, Mismatch};
 use crate::math::low_pass::smoothing_factor;
 
-/// The residual, in radians, beyond which the two disagree. An autopilot's tilt is good to a few degrees.
+/// The feed disagrees if a residual exceeds this many radians, which is 10°. An autopilot's tilt is good to a few
+/// degrees.
 const TOLERANCE: f64 = 0.17;
-/// The difference in latency that is allowed for, s.
-const LATENCY: f64 = 0.06;
-/// The time constant of the turn residual and of each hypothesis's score, s. A gyro bias of 0.05 rad/s adds 0.025 rad.
-const MEMORY: f64 = 0.5;
-/// The difference of rates counts up to this, in rad/s, so that one wild sample of the gyro stays within the tolerance.
-const LARGEST_RATE_ERROR: f64 = 4.0;
-/// Seconds of disagreement that raise a mismatch, the same if a hypothesis is conclusive, and seconds of
-/// evidence against it that clear it.
-const RAISE: f64 = 0.06;
-const RAISE_CONCLUSIVE: f64 = 0.025;
-const CLEAR: f64 = 0.5;
-/// A hypothesis explains the disagreement if it leaves less than this share of the squared residual.
-const EXPLAINED: f64 = 0.2;
-/// Two hypotheses fit alike if they differ by less than this share of it.
-const ALIKE: f64 = 0.02;
-/// A gyro is precise, so a turn residual of only this many radians counts if a hypothesis leaves less than this share
-/// of its square. A wrong body axis makes the control loop unstable, and must be found while the tilt is small.
-const CONCLUSIVE: (f64, f64) = (0.04, 0.1);
-/// No hypothesis is credited with a smaller turn residual than this, rad.
+/// The feed may be this many seconds earlier or later than the autopilot, since the two arrive over different links.
+const LATENCY_TOLERANCE: f64 = 0.06;
+/// The time constant of the drift residual and of the mean squares, in seconds. A gyro bias of 0.05 rad/s then causes a
+/// drift of only 0.025 rad.
+const TIME_CONSTANT: f64 = 0.5;
+/// The difference between the body rates is limited to this, in rad/s, so that one outlier of the gyro stays within the
+/// tolerance.
+const MAX_RATE_ERROR: f64 = 4.0;
+/// A disagreement is reported after this many seconds, which is long enough to ignore single outliers.
+const REPORT_SECONDS: f64 = 0.06;
+/// It is reported after this many seconds if a hypothesis explains the drift, which chance is unlikely to do.
+const CONCLUSIVE_REPORT_SECONDS: f64 = 0.025;
+/// A mismatch is cleared after this many seconds of evidence against it, which is one time constant.
+const CLEAR_SECONDS: f64 = 0.5;
+/// A hypothesis explains the disagreement if its correction leaves less than this fraction of the mean square residual.
+/// The rest allows for latency and for the autopilot's own error.
+const MAX_UNEXPLAINED: f64 = 0.2;
+/// Two hypotheses fit equally well if their mean squares differ by less than this fraction of the uncorrected one.
+const TIE_TOLERANCE: f64 = 0.02;
+/// A gyro is precise, so a drift of only this many radians is a disagreement if a hypothesis explains it. A wrong body
+/// axis makes the control loop unstable, and must be found while the tilt is still small.
+const MIN_CONCLUSIVE_DRIFT: f64 = 0.04;
+/// To explain the drift alone, a hypothesis must leave less than this fraction of its mean square. This is stricter
+/// than [`MAX_UNEXPLAINED`], because it is applied to smaller residuals.
+const MAX_UNEXPLAINED_DRIFT: f64 = 0.1;
+/// The drift that the gyro's noise causes, in radians. It is added to each hypothesis's, so that none can explain
+/// noise.
 const GYRO_NOISE: f64 = 0.002;
-/// A body rate, in rad/s, at which a feed that turns wrongly would show it.
-const TURNING: f64 = 0.5;
+/// Above this body rate, in rad/s, a feed that does not rotate with the gyro would exceed the tolerance.
+const MIN_REVEALING_RATE: f64 = 0.5;
 
 type Attitude = UnitQuaternion<f64>;
-/// A mistake, and the function that undoes it.
+/// A mistake, and the correction that undoes it.
 type Hypothesis = (Mismatch, fn(Attitude) -> Attitude);
 
 fn about_x(angle: f64) -> Attitude {
@@ -58,7 +70,7 @@ const fn body_yaw<const DEGREES: i16>() -> Hypothesis {
     (Mismatch::BodyYaw((DEGREES as f64).to_radians()), |q| q * about_z(-f64::from(DEGREES).to_radians()))
 }
 
-/// Where several fit alike, the first is named.
+/// The mistakes that are tested. If several fit equally well, the first of them is reported.
 const HYPOTHESES: [Hypothesis; 20] = [
     (Mismatch::UpAxis, |q| about_x(FRAC_PI_2) * q * about_x(-FRAC_PI_2)),
     (Mismatch::UpAxis, |q| about_x(-FRAC_PI_2) * q * about_x(FRAC_PI_2)),
@@ -89,107 +101,147 @@ const HYPOTHESES: [Hypothesis; 20] = [
     (Mismatch::QuaternionOrder, |q| Attitude::new_unchecked(Quaternion::new(q.i, q.j, q.k, q.w))),
 ];
 
-/// The residuals of the feed under one hypothesis.
+/// The step from one sample to the next.
+#[derive(Clone, Copy)]
+struct Step {
+    dt: f64,
+    /// The smoothing factor of [`TIME_CONSTANT`] for this step.
+    alpha: f64,
+}
+
+/// The residuals of the feed, either as given or under one hypothesis's correction.
 #[derive(Clone, Copy, Default)]
 struct Residuals {
-    last: Attitude,
+    last_attitude: Attitude,
+    /// The distance between the two unit vectors that point up. For small angles it is the angle in radians.
     tilt: f64,
-    turn: Vector3<f64>,
-    /// The means of the sum of both squared residuals, and of the turn's alone.
-    score: f64,
-    turn_score: f64,
+    /// The leaky integral of the difference between the body rates, in radians.
+    drift: Vector3<f64>,
+    /// The running mean of `tilt² + |drift|²`.
+    mean_square: f64,
+    /// The running mean of `|drift|²`.
+    mean_square_drift: f64,
 }
 
 impl Residuals {
-    /// `step` holds the seconds since the last sample, and the share of the memory that they replace.
-    fn update(&mut self, feed: Attitude, up: Vector3<f64>, gyro: Vector3<f64>, step: Option<(f64, f64)>) {
+    /// `up` is the autopilot's vertical in the body frame. `step` is `None` for the first sample and after a gap.
+    fn update(&mut self, feed: Attitude, up: Vector3<f64>, gyro: Vector3<f64>, step: Option<Step>) {
         self.tilt = (feed.inverse_transform_vector(&Vector3::z()) - up).norm();
-        if let Some((dt, share)) = step {
-            // For a small turn, the rotation vector is twice the quaternion's vector part.
-            let turned = self.last.inverse() * feed;
-            let error = turned.imag() * 2.0_f64.copysign(turned.w) - gyro * dt;
-            self.turn += error.cap_magnitude(LARGEST_RATE_ERROR * dt) - self.turn * share;
-            self.score += share * (self.tilt * self.tilt + self.turn.norm_squared() - self.score);
-            self.turn_score += share * (self.turn.norm_squared() - self.turn_score);
+        if let Some(Step { dt, alpha }) = step {
+            // For a small rotation, the rotation vector is twice the quaternion's vector part.
+            let rotation = self.last_attitude.inverse() * feed;
+            let error = rotation.imag() * 2.0_f64.copysign(rotation.w) - gyro * dt;
+            self.drift += error.cap_magnitude(MAX_RATE_ERROR * dt) - self.drift * alpha;
+            self.mean_square += alpha * (self.tilt * self.tilt + self.drift.norm_squared() - self.mean_square);
+            self.mean_square_drift += alpha * (self.drift.norm_squared() - self.mean_square_drift);
         } else {
-            self.turn = Vector3::zeros();
+            self.drift = Vector3::zeros();
         }
-        self.last = feed;
+        self.last_attitude = feed;
     }
 
     fn largest(&self) -> f64 {
-        self.tilt.max(self.turn.norm())
+        self.tilt.max(self.drift.norm())
     }
 }
 
+#[derive(Clone, Copy)]
+struct Diagnosis {
+    mismatch: Mismatch,
+    /// The index in [`HYPOTHESES`] of the one that explains the mismatch, if any does.
+    hypothesis: Option<usize>,
+}
+
+/// The comparison of the attitudes.
 #[derive(Default)]
 pub(super) struct RotationCheck {
     as_given: Residuals,
     corrected: [Residuals; HYPOTHESES.len()],
-    /// The recent peak of the body rate, rad/s, and the last sample of it.
+    /// The recent peak of the body rate's magnitude, in rad/s. It decays with [`TIME_CONSTANT`].
     peak_rate: f64,
+    /// The body rate's magnitude in the previous sample, in rad/s.
     last_rate: f64,
-    /// Seconds of evidence for a change of `found`.
-    evidence: f64,
-    /// The mismatch, and the index of the hypothesis that explains it.
-    found: Option<(Mismatch, Option<usize>)>,
+    /// The seconds that favoured reporting or clearing a mismatch, minus the seconds that did not.
+    evidence_seconds: f64,
+    diagnosis: Option<Diagnosis>,
 }
 
 impl RotationCheck {
     pub fn mismatch(&self) -> Option<Mismatch> {
-        self.found.map(|(mismatch, _)| mismatch)
+        self.diagnosis.map(|diagnosis| diagnosis.mismatch)
     }
 
-    pub fn update(&mut self, feed: Attitude, inertial: &Inertial, dt: Option<f64>) {
-        let up = inertial.q_world_body.inverse_transform_vector(&Vector3::z());
-        let step = dt.map(|dt| (dt, smoothing_factor(MEMORY.recip(), dt)));
-        self.as_given.update(feed, up, inertial.body_rate, step);
+    /// `dt` is the seconds since the previous sample, or `None` for the first sample and after a gap.
+    pub fn update(&mut self, feed: Attitude, autopilot: &Inertial, dt: Option<f64>) {
+        let up = autopilot.q_world_body.inverse_transform_vector(&Vector3::z());
+        let step = dt.map(|dt| Step { dt, alpha: smoothing_factor(TIME_CONSTANT.recip(), dt) });
+        self.as_given.update(feed, up, autopilot.body_rate, step);
         for (residuals, (_, correct)) in self.corrected.iter_mut().zip(HYPOTHESES) {
-            residuals.update(correct(feed), up, inertial.body_rate, step);
+            residuals.update(correct(feed), up, autopilot.body_rate, step);
         }
-        let Some((dt, share)) = step else { return };
-        // The lesser of two samples, so that one wild sample does not widen the tolerance.
-        let rate = std::mem::replace(&mut self.last_rate, inertial.body_rate.norm()).min(self.last_rate);
-        self.peak_rate = rate.max(self.peak_rate * (1.0 - share));
-        let tolerance = TOLERANCE + LATENCY * self.peak_rate;
-        let conclusive =
-            self.as_given.turn.norm() > CONCLUSIVE.0 && (0..HYPOTHESES.len()).any(|index| self.explains_turn(index));
+        let Some(Step { dt, alpha }) = step else { return };
+        // The smaller of two consecutive rates is used, so that one outlier does not widen the tolerance.
+        let rate = std::mem::replace(&mut self.last_rate, autopilot.body_rate.norm()).min(self.last_rate);
+        self.peak_rate = rate.max(self.peak_rate * (1.0 - alpha));
+        self.update_diagnosis(rate, dt);
+    }
+
+    /// Reports, revises or clears the mismatch. `rate` is the magnitude of the body rate, in rad/s.
+    fn update_diagnosis(&mut self, rate: f64, dt: f64) {
+        let tolerance = TOLERANCE + LATENCY_TOLERANCE * self.peak_rate;
+        let conclusive = self.as_given.drift.norm() > MIN_CONCLUSIVE_DRIFT
+            && (0..HYPOTHESES.len()).any(|index| self.explains_drift(index));
         let disagrees = conclusive || self.as_given.largest() > tolerance;
-        let (counts, needed) = match self.found {
-            None => (disagrees, if conclusive { RAISE_CONCLUSIVE } else { RAISE }),
-            Some((_, Some(index))) => (!disagrees && self.corrected[index].largest() > tolerance, CLEAR),
-            Some((Mismatch::Rotation, None)) => (!disagrees && rate > TURNING, CLEAR),
-            Some((_, None)) => (!disagrees, CLEAR),
+        let (favours_change, seconds_needed) = match self.diagnosis {
+            None => (disagrees, if conclusive { CONCLUSIVE_REPORT_SECONDS } else { REPORT_SECONDS }),
+            Some(diagnosis) => (!disagrees && self.would_reveal(diagnosis, rate, tolerance), CLEAR_SECONDS),
         };
-        self.evidence = (self.evidence + if counts { dt } else { -dt }).max(0.0);
-        if self.evidence >= needed {
-            (self.found, self.evidence) = (self.found.is_none().then(|| self.diagnose()), 0.0);
-        } else if disagrees && self.found.is_some_and(|(_, index)| index.is_none_or(|index| !self.explains(index))) {
-            // More motion can refute the first diagnosis, or give one where there was none.
-            self.found = Some(self.diagnose()).filter(|(_, index)| index.is_some()).or(self.found);
+        self.evidence_seconds = (self.evidence_seconds + if favours_change { dt } else { -dt }).max(0.0);
+        let is_unexplained = |diagnosis: Diagnosis| diagnosis.hypothesis.is_none_or(|index| !self.explains(index));
+        if self.evidence_seconds >= seconds_needed {
+            self.diagnosis = self.diagnosis.is_none().then(|| self.diagnose());
+            self.evidence_seconds = 0.0;
+        } else if disagrees && self.diagnosis.is_some_and(is_unexplained) {
+            // More motion can refute the first hypothesis, or single one out where none fitted before.
+            self.diagnosis = Some(self.diagnose()).filter(|new| new.hypothesis.is_some()).or(self.diagnosis);
         }
     }
 
-    fn explains_turn(&self, index: usize) -> bool {
+    /// Returns whether the present motion would make the feed disagree if `diagnosis` were right.
+    fn would_reveal(&self, diagnosis: Diagnosis, rate: f64, tolerance: f64) -> bool {
+        match diagnosis {
+            Diagnosis { hypothesis: Some(index), .. } => self.corrected[index].largest() > tolerance,
+            Diagnosis { mismatch: Mismatch::Rotation, .. } => rate > MIN_REVEALING_RATE,
+            _ => true,
+        }
+    }
+
+    /// Returns whether this hypothesis removes nearly all of the drift, and also lowers both residuals taken together.
+    fn explains_drift(&self, index: usize) -> bool {
         let (corrected, as_given) = (&self.corrected[index], &self.as_given);
-        corrected.turn_score + GYRO_NOISE * GYRO_NOISE < CONCLUSIVE.1 * as_given.turn_score
-            && corrected.score < as_given.score
+        corrected.mean_square_drift + GYRO_NOISE * GYRO_NOISE < MAX_UNEXPLAINED_DRIFT * as_given.mean_square_drift
+            && corrected.mean_square < as_given.mean_square
     }
 
     fn explains(&self, index: usize) -> bool {
-        self.corrected[index].score < EXPLAINED * self.as_given.score || self.explains_turn(index)
+        self.corrected[index].mean_square < MAX_UNEXPLAINED * self.as_given.mean_square || self.explains_drift(index)
     }
 
-    fn diagnose(&self) -> (Mismatch, Option<usize>) {
-        let explaining = (0..HYPOTHESES.len()).filter(|index| self.explains(*index));
-        let best = explaining.clone().map(|index| self.corrected[index].score).fold(f64::INFINITY, f64::min);
-        let fits = |index: &usize| self.corrected[*index].score <= best + ALIKE * self.as_given.score;
-        match explaining.clone().find(fits) {
-            Some(index) => (HYPOTHESES[index].0, Some(index)),
-            None if self.as_given.tilt > self.as_given.turn.norm() => {
-                (Mismatch::Tilt(2.0 * (self.as_given.tilt / 2.0).min(1.0).asin()), None)
+    /// Picks the hypothesis that fits best. If none fits, it names the larger residual.
+    fn diagnose(&self) -> Diagnosis {
+        let mut candidates = (0..HYPOTHESES.len()).filter(|index| self.explains(*index));
+        let mean_square = |index: usize| self.corrected[index].mean_square;
+        let best = candidates.clone().map(mean_square).fold(f64::INFINITY, f64::min);
+        let hypothesis =
+            candidates.find(|index| mean_square(*index) <= best + TIE_TOLERANCE * self.as_given.mean_square);
+        let mismatch = match hypothesis {
+            Some(index) => HYPOTHESES[index].0,
+            None if self.as_given.tilt > self.as_given.drift.norm() => {
+                // The residual is a chord of the unit circle, and this is the angle that it spans.
+                Mismatch::Tilt(2.0 * (self.as_given.tilt / 2.0).min(1.0).asin())
             }
-            None => (Mismatch::Rotation, None),
-        }
+            None => Mismatch::Rotation,
+        };
+        Diagnosis { mismatch, hypothesis }
     }
 }

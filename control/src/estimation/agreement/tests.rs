@@ -7,35 +7,36 @@ use super::*;
 use crate::estimation::pose::Pose;
 
 type Attitude = UnitQuaternion<f64>;
-/// What a feed makes of the true attitude and velocity.
+/// Maps the true attitude and velocity to those that a feed reports.
 type Mistake = fn(Attitude, Vector3<f64>) -> (Attitude, Vector3<f64>);
 
-fn turn(x: f64, y: f64, z: f64) -> Attitude {
+fn rotation(x: f64, y: f64, z: f64) -> Attitude {
     Attitude::from_scaled_axis(Vector3::new(x, y, z))
 }
 
-/// A vehicle that is carried about and tilted by up to 17°, `vigour` times as fast as by a calm hand.
-fn carried(vigour: f64) -> impl Fn(f64) -> (Attitude, Vector3<f64>) {
+/// The attitude and velocity of a vehicle that is carried by hand and tilted by up to 17°. A `speed` of 1 is gentle.
+fn carried(speed: f64) -> impl Fn(f64) -> (Attitude, Vector3<f64>) {
     move |t| {
-        let t = vigour * t;
+        let t = speed * t;
         let attitude = Attitude::from_euler_angles(0.3 * (2.0 * t).sin(), 0.3 * (1.3 * t).sin(), 1.0 + (0.7 * t).sin());
-        (attitude, Vector3::new((1.5 * t).sin(), (2.1 * t).sin(), (1.8 * t).sin()) * 0.6 * vigour)
+        (attitude, Vector3::new((1.5 * t).sin(), (2.1 * t).sin(), (1.8 * t).sin()) * 0.6 * speed)
     }
 }
 
 fn at_rest(_: f64) -> (Attitude, Vector3<f64>) {
-    (turn(0.0, 0.0, 0.8), Vector3::zeros())
+    (rotation(0.0, 0.0, 0.8), Vector3::zeros())
 }
 
-/// Shows `agreement` 8 s of a motion, and returns every mismatch that stood at some time.
-fn watch(
+/// Runs the check over 8 s of `motion` at 100 Hz, and returns the mismatch of each tick that had one. The feed has this
+/// `mistake` and `latency`, and `corrupt` may alter the autopilot's sample of each tick.
+fn run_check(
     agreement: &mut Agreement,
     motion: impl Fn(f64) -> (Attitude, Vector3<f64>),
     mistake: Mistake,
     latency: f64,
     corrupt: impl Fn(u32, &mut Inertial),
 ) -> Vec<Mismatch> {
-    let start = agreement.last.unwrap_or(0.0) + 1.0;
+    let start = agreement.last_time.unwrap_or(0.0) + 1.0;
     let step = |tick: u32| {
         let t = f64::from(tick) * 0.01;
         let ((q_world_body, velocity), (late_attitude, late_velocity)) = (motion(t), motion(t - latency));
@@ -51,48 +52,52 @@ fn watch(
     (0..800).filter_map(step).collect()
 }
 
-fn verdict(motion: impl Fn(f64) -> (Attitude, Vector3<f64>), mistake: Mistake) -> Option<Mismatch> {
+/// Returns the mismatch that is reported at the end of `motion`.
+fn final_mismatch(motion: impl Fn(f64) -> (Attitude, Vector3<f64>), mistake: Mistake) -> Option<Mismatch> {
     let mut agreement = Agreement::default();
-    watch(&mut agreement, motion, mistake, 0.01, |_, _| {});
+    run_check(&mut agreement, motion, mistake, 0.01, |_, _| {});
     agreement.mismatch()
 }
 
-const RIGHT: Mistake = |q, v| (q, v);
+const NO_MISTAKE: Mistake = |q, v| (q, v);
 const Y_UP: Mistake = |q, v| {
-    let quarter = turn(-FRAC_PI_2, 0.0, 0.0);
+    let quarter = rotation(-FRAC_PI_2, 0.0, 0.0);
     (quarter * q * quarter.inverse(), quarter * v)
 };
-const BODY_YAW: Mistake = |q, v| (q * turn(0.0, 0.0, FRAC_PI_2), v);
+const BODY_YAW: Mistake = |q, v| (q * rotation(0.0, 0.0, FRAC_PI_2), v);
 
 #[test]
-fn a_turned_world_a_late_feed_and_a_slightly_tilted_object_agree_even_in_violent_motion() {
-    let harmless: [Mistake; 3] =
-        [RIGHT, |q, v| (turn(0.0, 0.0, 2.0) * q, turn(0.0, 0.0, 2.0) * v), |q, v| (q * turn(0.05, 0.0, 0.08), v)];
-    for (mistake, vigour) in harmless.into_iter().flat_map(|mistake| [0.3, 1.0, 6.0].map(|vigour| (mistake, vigour))) {
-        assert_eq!(watch(&mut Agreement::default(), carried(vigour), mistake, 0.05, |_, _| {}), [], "{vigour}");
+fn a_rotated_world_frame_a_late_feed_and_a_slightly_tilted_object_agree_even_in_violent_motion() {
+    let harmless: [Mistake; 3] = [
+        NO_MISTAKE,
+        |q, v| (rotation(0.0, 0.0, 2.0) * q, rotation(0.0, 0.0, 2.0) * v),
+        |q, v| (q * rotation(0.05, 0.0, 0.08), v),
+    ];
+    for (mistake, speed) in harmless.into_iter().flat_map(|mistake| [0.3, 1.0, 6.0].map(|speed| (mistake, speed))) {
+        assert_eq!(run_check(&mut Agreement::default(), carried(speed), mistake, 0.05, |_, _| {}), [], "{speed}");
     }
 }
 
 #[test]
-fn wild_samples_and_a_drifting_velocity_of_the_autopilot_raise_nothing() {
+fn outliers_and_a_drifting_velocity_of_the_autopilot_raise_nothing() {
     let corrupt = |tick: u32, inertial: &mut Inertial| {
         inertial.vertical_velocity = inertial.vertical_velocity.map(|v| v + 0.002 * f64::from(tick));
         match tick {
             200 => inertial.body_rate.x = 1e6,
-            300 => inertial.q_world_body = turn(3.0, 0.0, 0.0),
+            300 => inertial.q_world_body = rotation(3.0, 0.0, 0.0),
             400 => inertial.vertical_velocity = Some(-1e6),
             _ => {}
         }
     };
-    assert_eq!(watch(&mut Agreement::default(), carried(1.0), RIGHT, 0.0, corrupt), []);
-    assert_eq!(watch(&mut Agreement::default(), at_rest, RIGHT, 0.0, corrupt), []);
+    assert_eq!(run_check(&mut Agreement::default(), carried(1.0), NO_MISTAKE, 0.0, corrupt), []);
+    assert_eq!(run_check(&mut Agreement::default(), at_rest, NO_MISTAKE, 0.0, corrupt), []);
 }
 
 #[test]
 fn a_wrong_up_axis_and_a_tilted_object_are_named_at_rest() {
-    assert_eq!(verdict(at_rest, Y_UP), Some(Mismatch::UpAxis));
-    assert_eq!(verdict(at_rest, |q, v| (q * turn(PI, 0.0, 0.0), v)), Some(Mismatch::UpsideDown));
-    let tilted = verdict(at_rest, |q, v| (q * turn(0.4, 0.0, 0.0), v));
+    assert_eq!(final_mismatch(at_rest, Y_UP), Some(Mismatch::UpAxis));
+    assert_eq!(final_mismatch(at_rest, |q, v| (q * rotation(PI, 0.0, 0.0), v)), Some(Mismatch::UpsideDown));
+    let tilted = final_mismatch(at_rest, |q, v| (q * rotation(0.4, 0.0, 0.0), v));
     assert!(matches!(tilted, Some(Mismatch::Tilt(angle)) if (angle - 0.4).abs() < 1e-6), "{tilted:?}");
 }
 
@@ -101,12 +106,15 @@ fn each_mistake_is_named_when_the_vehicle_is_carried() {
     let cases: [(Mistake, Mismatch); 10] = [
         (Y_UP, Mismatch::UpAxis),
         (BODY_YAW, Mismatch::BodyYaw(FRAC_PI_2)),
-        (|q, v| (q * turn(0.0, 0.0, PI), v), Mismatch::BodyYaw(PI)),
-        (|q, v| (turn(PI, 0.0, 0.0) * q * turn(PI, 0.0, 0.0), turn(PI, 0.0, 0.0) * v), Mismatch::UpsideDown),
+        (|q, v| (q * rotation(0.0, 0.0, PI), v), Mismatch::BodyYaw(PI)),
+        (
+            |q, v| (rotation(PI, 0.0, 0.0) * q * rotation(PI, 0.0, 0.0), rotation(PI, 0.0, 0.0) * v),
+            Mismatch::UpsideDown,
+        ),
         (
             |q, v| {
                 let (roll, pitch, yaw) = q.euler_angles();
-                (turn(roll, 0.0, 0.0) * turn(0.0, pitch, 0.0) * turn(0.0, 0.0, yaw), v)
+                (rotation(roll, 0.0, 0.0) * rotation(0.0, pitch, 0.0) * rotation(0.0, 0.0, yaw), v)
             },
             Mismatch::RotationOrder,
         ),
@@ -117,12 +125,12 @@ fn each_mistake_is_named_when_the_vehicle_is_carried() {
         (|q, v| (q, Vector3::new(v.x, v.y, -v.z)), Mismatch::UpsideDown),
     ];
     for (mistake, expected) in cases {
-        match (verdict(carried(1.0), mistake), expected) {
+        match (final_mismatch(carried(1.0), mistake), expected) {
             (Some(Mismatch::Scale(found)), Mismatch::Scale(scale)) => assert!((found - scale).abs() < 0.3, "{found}"),
             (found, _) => assert_eq!(found, Some(expected)),
         }
     }
-    let frozen = verdict(|t| (turn(0.0, 0.0, t), Vector3::zeros()), |_, v| (Attitude::identity(), v));
+    let frozen = final_mismatch(|t| (rotation(0.0, 0.0, t), Vector3::zeros()), |_, v| (Attitude::identity(), v));
     assert_eq!(frozen.as_ref().map(discriminant), Some(discriminant(&Mismatch::Rotation)));
 }
 
@@ -130,9 +138,9 @@ fn each_mistake_is_named_when_the_vehicle_is_carried() {
 fn a_mismatch_outlasts_setting_the_vehicle_down_and_ends_when_motion_refutes_it() {
     for mistake in [BODY_YAW, |q, v| (q, v * 100.0)] {
         let mut agreement = Agreement::default();
-        watch(&mut agreement, carried(1.0), mistake, 0.0, |_, _| {});
-        assert_eq!(watch(&mut agreement, at_rest, mistake, 0.0, |_, _| {}).len(), 800);
-        watch(&mut agreement, carried(1.0), RIGHT, 0.0, |_, _| {});
+        run_check(&mut agreement, carried(1.0), mistake, 0.0, |_, _| {});
+        assert_eq!(run_check(&mut agreement, at_rest, mistake, 0.0, |_, _| {}).len(), 800);
+        run_check(&mut agreement, carried(1.0), NO_MISTAKE, 0.0, |_, _| {});
         assert_eq!(agreement.mismatch(), None);
     }
 }

@@ -1,13 +1,16 @@
-//! A smooth path through timed points, which then stays at the last one.
+//! A smooth path through timed waypoints, which stays at the last one when it ends.
 //!
-//! Each axis is a chain of quintics, with continuous velocity and acceleration and bounded jerk. It starts and ends at
-//! rest, moves from one point's value to the next without passing either, and rests between equal values.
+//! Each axis is a spline of quintics, with continuous velocity and acceleration and bounded jerk. How it treats the
+//! waypoints depends on their spacing in time:
 //!
-//! Points less than [`DENSE`] apart are samples of a curve, and the path follows that curve. It may miss them by about
-//! their rounding, and where they turn smoothly it turns between two samples, as the curve does.
+//! - *Sparse* waypoints are places to visit. The path passes exactly through them and never overshoots one. It starts
+//!   and ends at rest, and it rests between equal values.
+//! - *Dense* waypoints, less than [`DENSE`] apart, are samples of a curve, and the path reconstructs that curve. It may
+//!   deviate from a sample by about the rounding error, and a smooth peak may lie between two samples.
 
 mod axis;
-mod slopes;
+mod knots;
+mod quadratic_program;
 #[cfg(test)]
 mod tests;
 
@@ -15,24 +18,30 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use self::axis::Axis;
+use self::knots::Knot;
 use super::jet::{EASE, Jet};
 use crate::check;
 
+/// The most waypoints in one path. It bounds the memory and the time to fit, and allows 2.7 hours at 100 Hz.
 pub const MAX_WAYPOINTS: usize = 1_000_000;
-/// Points closer than this in time, in seconds, are samples of a curve. A multirotor cannot start and stop so quickly.
+/// Waypoints less than this many seconds apart are samples of a curve. A multirotor cannot start and stop so quickly.
 pub const DENSE: f64 = 0.25;
-/// The jerk with which a multirotor gets up to the speed at which a sampled curve starts, and down from that at which it
-/// ends, in m/s³. It takes a body rate of 0.6 rad/s.
+/// The shortest time between two waypoints, in seconds. The derivatives divide by powers of that time.
+const MIN_INTERVAL: f64 = 1e-4;
+/// A sampled curve may start or end in motion. A multirotor then speeds up or slows down with about this jerk, in m/s³,
+/// which needs a body rate of 0.6 rad/s.
 const RAMP_JERK: f64 = 6.0;
 
-/// Configured as rows of a time and then a value for each axis.
+/// A fitted path. It is configured as a list of rows, each with a time in seconds and then one value for each axis.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Vec<f64>>")]
 pub struct Waypoints {
     times: Vec<f64>,
     axes: Vec<Axis>,
-    /// The seconds of the ramps at the start and at the end. They are zero where the path is at rest anyway.
-    ramps: [f64; 2],
+    /// The seconds to speed up from rest at the start. It is zero if the path starts at rest anyway.
+    start_ramp: f64,
+    /// The seconds to slow down to rest at the end. It is zero if the path ends at rest anyway.
+    end_ramp: f64,
 }
 
 impl TryFrom<Vec<Vec<f64>>> for Waypoints {
@@ -42,59 +51,75 @@ impl TryFrom<Vec<Vec<f64>>> for Waypoints {
         ensure!((2..=MAX_WAYPOINTS).contains(&rows.len()), "needs 2 to {MAX_WAYPOINTS} rows, not {}", rows.len());
         let table = check::matrix("row", &rows, rows.len(), None)?;
         let times: Vec<f64> = table.column(0).iter().map(|t| t - table[0]).collect();
-        if let Some(before) = times.windows(2).position(|pair| pair[1] - pair[0] < 1e-4) {
+        if let Some(before) = times.windows(2).position(|pair| pair[1] - pair[0] < MIN_INTERVAL) {
             anyhow::bail!("the time {} is not at least 0.1 ms after the one before it", table[before + 1]);
         }
-        let axes: Vec<Axis> =
-            table.column_iter().skip(1).map(|values| Axis::through(&times, values.as_slice())).collect();
-        // A ramp of T seconds has a jerk of 6·v/T² from the speed, and of about 3·a/T from the acceleration.
-        let ramp = |end: usize| {
-            let size = |order: usize| axes.iter().map(|axis| axis.ends()[end][order].powi(2)).sum::<f64>().sqrt();
-            (6.0 * size(1) / RAMP_JERK).sqrt().max(3.0 * size(2) / RAMP_JERK).min(EASE).min(times[times.len() - 1])
-        };
-        Ok(Self { ramps: [ramp(0), ramp(1)], times, axes })
+        let axes: Vec<Axis> = table.column_iter().skip(1).map(|values| Axis::fit(&times, values.as_slice())).collect();
+        let ramp = |end: fn(&Axis) -> Knot| ramp_seconds(axes.iter().map(end)).min(EASE).min(times[times.len() - 1]);
+        Ok(Self { start_ramp: ramp(Axis::first_knot), end_ramp: ramp(Axis::last_knot), times, axes })
     }
 }
 
-/// A clock whose rate rises smoothly from zero to one over `seconds`, centred on zero, and which from then on shows `t`.
-fn ramped_clock(t: f64, seconds: f64) -> Jet {
-    let s = (t / seconds + 0.5).max(0.0);
+/// Returns the seconds to go between rest and the motion at one end of the path, given each axis's knot there.
+///
+/// A ramp of `T` seconds has a jerk of `6v/T²` from the speed `v`, and of about `3a/T` from the acceleration `a`. Each
+/// is kept within [`RAMP_JERK`].
+fn ramp_seconds(knots: impl Iterator<Item = Knot> + Clone) -> f64 {
+    let speed = knots.clone().map(|knot| knot.velocity.powi(2)).sum::<f64>().sqrt();
+    let acceleration = knots.map(|knot| knot.acceleration.powi(2)).sum::<f64>().sqrt();
+    (6.0 * speed / RAMP_JERK).sqrt().max(3.0 * acceleration / RAMP_JERK)
+}
+
+/// Returns a warped time `τ(t)` and its derivatives, for `t` up to `duration / 2`.
+///
+/// The rate of `τ` rises from 0 to 1 as a smoothstep, over `duration` seconds centred on `t = 0`. So `τ` is zero before
+/// the ramp, and equals `t` at its end.
+fn ramped_time(t: f64, duration: f64) -> Jet {
+    let s = (t / duration + 0.5).max(0.0);
     if s == 0.0 {
         return [0.0; 5];
     }
-    let rate = [s * s * (3.0 - 2.0 * s), 6.0 * s * (1.0 - s) / seconds, (6.0 - 12.0 * s) / seconds.powi(2)];
-    [seconds * s.powi(3) * (1.0 - s / 2.0), rate[0], rate[1], rate[2], -12.0 / seconds.powi(3)]
+    [
+        duration * s.powi(3) * (1.0 - s / 2.0),
+        s * s * (3.0 - 2.0 * s),
+        6.0 * s * (1.0 - s) / duration,
+        (6.0 - 12.0 * s) / duration.powi(2),
+        -12.0 / duration.powi(3),
+    ]
 }
 
 impl Waypoints {
+    /// Returns the number of axes.
     pub fn axes(&self) -> usize {
         self.axes.len()
     }
 
-    /// Of the points, in seconds from the first.
+    /// Returns the time of each waypoint, in seconds after the first.
     pub fn times(&self) -> &[f64] {
         &self.times
     }
 
-    /// `t` counts from the first point.
+    /// Returns the value and the derivatives of one axis, `t` seconds after the first waypoint.
     pub fn sample(&self, t: f64, axis: usize) -> Jet {
         self.axes[axis].sample(t)
     }
 
-    /// The same from rest to rest. A sampled curve that starts at speed sets out a little before time zero, and is on
-    /// time by as much after it. One that ends at speed arrives a little late.
+    /// Is like [`Self::sample`], but warps the time so that the path always starts and ends at rest.
+    ///
+    /// A curve that starts in motion sets out half a ramp before time zero, and is on schedule half a ramp after it.
+    /// One that ends in motion arrives half a ramp late. The shape of the path does not change.
     pub fn sample_from_rest(&self, t: f64, axis: usize) -> Jet {
-        let ([first, last], end) = (self.ramps, self.times[self.times.len() - 1]);
-        let [time, d1, d2, d3, d4] = if first > 0.0 && t < first / 2.0 {
-            ramped_clock(t, first)
-        } else if last > 0.0 && end - t < last / 2.0 {
-            let [left, d1, d2, d3, d4] = ramped_clock(end - t, last);
-            [end - left, d1, -d2, d3, -d4]
+        let end = self.times[self.times.len() - 1];
+        let [warped, d1, d2, d3, d4] = if self.start_ramp > 0.0 && t < self.start_ramp / 2.0 {
+            ramped_time(t, self.start_ramp)
+        } else if self.end_ramp > 0.0 && end - t < self.end_ramp / 2.0 {
+            let [remaining, d1, d2, d3, d4] = ramped_time(end - t, self.end_ramp);
+            [end - remaining, d1, -d2, d3, -d4]
         } else {
             return self.sample(t, axis);
         };
-        // The chain rule, to the fourth order.
-        let [value, velocity, acceleration, jerk, snap] = self.sample(time, axis);
+        // This is the chain rule to the fourth order, where `dN` is the Nth derivative of the warped time.
+        let [value, velocity, acceleration, jerk, snap] = self.sample(warped, axis);
         [
             value,
             velocity * d1,

@@ -1,8 +1,12 @@
-//! Leaving the ground and meeting it, judged by how the vehicle responds to its thrust.
+//! Detects lift-off and touchdown from how a multirotor responds to its thrust.
 //!
-//! No single sign is trusted, because the configured ground may be wrong and the mass may change. A take-off raises the
-//! thrust until the vehicle moves. A landing that has stopped sinking lowers the thrust to zero, and is a touchdown
-//! only if the vehicle then stays where it is. In the air it sinks instead, and gets its thrust back at once.
+//! Neither the height nor the thrust is enough by itself, because the configured height of the ground may be wrong and
+//! the mass may change. So both events are detected by an experiment:
+//!
+//! - A take-off raises the thrust gradually until the vehicle moves.
+//! - When a landing vehicle seems to have stopped descending, the thrust is ramped down to zero. This is called
+//!   *settling*. If the vehicle stays where it is, it has touched down. If it starts to sink, it is still in the air,
+//!   and gets its thrust back at once.
 
 use nalgebra::Vector3;
 
@@ -15,223 +19,306 @@ use crate::safety::settings::Settings;
 use crate::safety::supervisor::Footing;
 use crate::status::{Alert, Alerts};
 
-/// Within this height above the configured ground, in metres, the ground may be carrying the vehicle.
-const CLEARANCE: f64 = 0.04;
-/// A vehicle that is this many metres below the configured ground, or lands this far above it, shows that it is wrong.
-const GROUND_TOLERANCE: f64 = 0.15;
-/// A vehicle that moves sideways faster than this, in m/s, is not standing.
-const SLIDING: f64 = 0.3;
-/// Seconds at the height of the ground after which the user is told that nothing is learned there.
-const LINGERING: f64 = 3.0;
-/// Until lift-off, the thrust rises from the configured weight towards this multiple of it, with this time constant in
-/// seconds. A vehicle that is 50% heavier leaves after 2 s, and motors that start late still meet a moderate thrust.
-const MAX_THRUST_FACTOR: f64 = 2.0;
-const THRUST_RISE: f64 = 3.0;
-/// Seconds after which a take-off that has not left the ground is given up. An autopilot may take 3 s to start its motors.
-const LIFT_OFF_PATIENCE: f64 = 8.0;
-/// It has left the ground when it has moved this many metres and has this vertical speed, in m/s. An estimate that only
-/// drifts has not both.
-const LIFT_OFF: (f64, f64) = (0.02, 0.08);
-/// After lift-off, the extra thrust fades at this rate, rad/s, which is about as fast as the laws take it over. It
-/// fades much faster on a vehicle that climbs at over this speed, in m/s, and so never needed it.
-const FADE_RATE: f64 = 4.0;
-const RISING: f64 = 0.25;
-/// For this many seconds after lift-off, the thrust swings as the extra thrust and the ground effect end.
-const LIFT_OFF_TRANSIENT: f64 = 0.7;
-/// A landing vehicle may be on the ground when it is this many metres above its reference, and sinks at less than this
-/// share of the landing speed.
-const HELD_ABOVE: f64 = 0.03;
-const HELD_SPEED: f64 = 1.0 / 3.0;
-/// An autopilot's estimate may miss the impact and go on sinking. So a vehicle may also be on the ground when it has had
-/// less than this share of its weight in thrust for this many seconds, without gaining speed.
-const UNLOADED: (f64, f64) = (0.4, 0.3);
-/// It is in the air after all if it moves up or down by this many metres, from a height that follows the measured one
-/// at this rate, in rad/s, since a barometer drifts.
-const HELD_WITHIN: f64 = 0.06;
-const DRIFT_BANDWIDTH: f64 = 2.0;
-/// Both bounds are this many times wider at zero thrust. A vehicle in the air would pass them within a tenth of a second,
-/// and an autopilot's estimate drifts by 0.25 m/s after an impact.
-const IDLE_WIDENING: f64 = 4.0;
-/// The thrust falls to zero in this many loop latencies, but no less than this many seconds, so that a vehicle in the
-/// air is seen to sink long before it has lost its thrust. It must then rest for half as long again.
-const RAMP_LATENCIES: f64 = 6.0;
-const SHORTEST_RAMP: f64 = 0.4;
-/// Seconds at rest on zero thrust that outweigh an autopilot or a configured ground that says otherwise. An autopilot
-/// needs about one to report a landing.
-const CONCLUSIVE: f64 = 2.0;
+// The configured ground.
 
+/// Up to this many metres above the configured ground, the vehicle may be standing on it. It allows for measurement
+/// error.
+const CONTACT_HEIGHT: f64 = 0.04;
+/// The configured ground is wrong if the vehicle gets this many metres below it, or touches down this far above it.
+const GROUND_TOLERANCE: f64 = 0.15;
+/// A vehicle that moves horizontally faster than this, in m/s, is flying low and is not standing.
+const MAX_STANDING_SPEED: f64 = 0.3;
+/// After this many seconds at the height of the ground, the user is told that adaptation is paused. A normal take-off
+/// or landing passes through that height sooner.
+const GROUND_LEVEL_ALERT_SECONDS: f64 = 3.0;
+
+// Take-off.
+
+/// Until lift-off, the thrust rises from the configured weight towards this multiple of it. That lifts a vehicle which
+/// is much heavier than configured, and still bounds the jump if a stuck vehicle comes free.
+const MAX_THRUST_FACTOR: f64 = 2.0;
+/// The time constant of that rise, in seconds. A vehicle that is 50% heavier than configured lifts off after 2 s, and
+/// motors that start late still meet a moderate thrust.
+const THRUST_RISE_TIME_CONSTANT: f64 = 3.0;
+/// A take-off is aborted after this many seconds without a lift-off. An autopilot may take 3 s to start its motors.
+const LIFT_OFF_TIMEOUT: f64 = 8.0;
+/// Lift-off needs a vertical displacement of this many metres. Noise in the velocity alone does not give it.
+const LIFT_OFF_HEIGHT: f64 = 0.02;
+/// Lift-off also needs this vertical speed, in m/s. A slow drift of the estimated height does not give it.
+const LIFT_OFF_SPEED: f64 = 0.08;
+/// After lift-off, the extra thrust decays at this rate, in 1/s, which is about as fast as adaptation replaces it.
+const EXTRA_THRUST_DECAY_RATE: f64 = 4.0;
+/// A vehicle that climbs faster than this, in m/s, does not need the extra thrust. The decay rate then grows with the
+/// square of the climb rate.
+const FAST_CLIMB_SPEED: f64 = 0.25;
+/// For this many seconds after lift-off, the thrust varies because the extra thrust and the ground effect are ending.
+/// It is about three time constants of the decay.
+const LIFT_OFF_TRANSIENT_SECONDS: f64 = 0.7;
+
+// Landing.
+
+/// Settling begins when the vehicle has stopped descending and is this many metres above its reference. At the default
+/// landing speed, the reference gets that far ahead in under 0.1 s.
+const MIN_HEIGHT_ABOVE_REFERENCE: f64 = 0.03;
+/// The vehicle has stopped descending when its vertical speed is below this fraction of the landing speed.
+const STOPPED_SPEED_FRACTION: f64 = 1.0 / 3.0;
+/// An autopilot's estimator may miss the impact, and report that the vehicle is still descending. So settling also
+/// begins when the thrust has stayed below this fraction of the weight, and the vehicle has not gathered speed.
+const LOW_THRUST_FRACTION: f64 = 0.4;
+/// The thrust must stay that low for this many seconds, in which a vehicle in the air would gain 1.8 m/s.
+const LOW_THRUST_SECONDS: f64 = 0.3;
+/// The vehicle has not gathered speed if it descends at less than this multiple of the landing speed.
+const MAX_LOW_THRUST_SPEED_FACTOR: f64 = 2.0;
+/// A settling vehicle is in the air if it moves this many metres up or down from where it stopped. The distance trades
+/// tolerance of noise against the height that such a vehicle loses.
+const MAX_SETTLING_DISPLACEMENT: f64 = 0.06;
+/// The height at which it stopped follows the measured one with this bandwidth, in rad/s, because a barometer drifts.
+const HEIGHT_DRIFT_BANDWIDTH: f64 = 2.0;
+/// At zero thrust, the tolerances on a settling vehicle's speed and displacement are this many times wider. An
+/// autopilot's estimate drifts by 0.25 m/s after an impact, and a vehicle in free fall still exceeds them in about
+/// 0.1 s.
+const ZERO_THRUST_TOLERANCE_FACTOR: f64 = 4.0;
+/// The thrust ramps down over this many latencies of the control loop, so that a vehicle in the air is seen to sink
+/// long before it has lost all its thrust.
+const RAMP_LATENCIES: f64 = 6.0;
+/// The ramp takes at least this many seconds, since the filtered velocity lags even if the loop does not.
+const MIN_RAMP_SECONDS: f64 = 0.4;
+/// If the autopilot or the configured ground says that the vehicle is in the air, it must rest on zero thrust for this
+/// many seconds to overrule them. An autopilot needs about 1 s to report a landing.
+const UNCONFIRMED_TOUCHDOWN_SECONDS: f64 = 2.0;
+
+/// The experiment that is in progress.
 #[derive(Clone, Copy, Default)]
 enum Stage {
+    /// There is none, and the controller alone sets the thrust.
     #[default]
-    Free,
-    /// The thrust has been rising for this many seconds.
-    Lifting(f64),
-    /// The thrust has been falling for this many seconds, the vehicle stopped at this z, and its estimate goes on sinking
-    /// with this vertical velocity.
-    Settling(f64, f64, f64),
+    Inactive,
+    /// The thrust has been rising for this many seconds, and the vehicle has not yet moved.
+    AwaitingLiftOff { seconds: f64 },
+    /// The thrust is being ramped down, or has reached zero.
+    Settling { seconds: f64, contact: Contact },
 }
 
+/// How the state estimate looked when settling began. It must stay that way, or the vehicle is in the air.
+#[derive(Clone, Copy)]
+enum Contact {
+    /// The estimate stopped descending, at this `z` in metres.
+    Stopped { z: f64 },
+    /// The estimate missed the impact, and goes on descending with this negative `vertical_velocity`, in m/s.
+    StillDescending { vertical_velocity: f64 },
+}
+
+/// Follows take-offs and landings, and checks the configured height of the ground.
 #[derive(Clone, Copy)]
 pub(crate) struct GroundMonitor {
-    /// The configured z of the ground, until it is shown to be wrong.
-    ground: Option<f64>,
+    /// The configured z of the ground, in metres. It is discarded once it has proved wrong.
+    ground_z: Option<f64>,
+    /// The configured speed of descent, in m/s.
     landing_speed: f64,
+    /// The seconds in which settling ramps the thrust down to zero.
     ramp_seconds: f64,
     stage: Stage,
     take_off_point: Vector3<f64>,
-    since_lift_off: f64,
-    /// The share of its weight in thrust that the take-off adds.
+    seconds_since_lift_off: f64,
+    /// The thrust that the take-off adds to the controller's, as a fraction of the weight.
     extra_thrust: f64,
-    lingering: Timer,
-    unloaded: Timer,
+    at_ground_level: Timer,
+    low_thrust: Timer,
     alerts: Alerts,
 }
 
 impl GroundMonitor {
-    /// `latency` is the loop's, in seconds.
+    /// `latency` is the total latency of the control loop, in seconds.
     pub fn new(settings: &Settings, latency: f64) -> Self {
         Self {
-            ground: settings.ground,
+            ground_z: settings.ground,
             landing_speed: settings.landing_speed,
-            ramp_seconds: SHORTEST_RAMP.max(RAMP_LATENCIES * latency),
-            stage: Stage::Free,
+            ramp_seconds: MIN_RAMP_SECONDS.max(RAMP_LATENCIES * latency),
+            stage: Stage::Inactive,
             take_off_point: Vector3::zeros(),
-            since_lift_off: f64::INFINITY,
+            seconds_since_lift_off: f64::INFINITY,
             extra_thrust: 0.0,
-            lingering: Timer::default(),
-            unloaded: Timer::default(),
+            at_ground_level: Timer::default(),
+            low_thrust: Timer::default(),
             alerts: Alerts::default(),
         }
     }
 
-    /// The alerts since the last call.
+    /// Returns the alerts that were raised since the last call, and clears them.
     pub fn take_alerts(&mut self) -> Alerts {
         std::mem::take(&mut self.alerts)
     }
 
-    /// An autopilot's word, `landed`, outranks the configured ground, since its z counts from an origin of its own.
+    /// Decides whether a vehicle at the height `z` is on the ground, without any experiment.
+    ///
+    /// `landed` is the autopilot's own report, if it gives one. It overrules the configured ground, because an
+    /// autopilot measures z from an origin of its own.
     pub fn footing(&self, z: f64, landed: Option<bool>, motion: &Motion) -> Footing {
-        match (landed, self.ground.map(|ground| z - ground)) {
+        match (landed, self.ground_z.map(|ground_z| z - ground_z)) {
             (Some(true), _) => Footing::OnGround,
-            (None, Some(height)) if (-GROUND_TOLERANCE..CLEARANCE).contains(&height) => Footing::OnGround,
+            (None, Some(height)) if (-GROUND_TOLERANCE..CONTACT_HEIGHT).contains(&height) => Footing::OnGround,
             (None, Some(..0.0)) if motion.resting_for > 0.0 => Footing::Uncertain,
             _ => Footing::Airborne,
         }
     }
 
-    /// Whether the ground may be carrying a vehicle that is being flown, so that nothing should be learned.
+    /// Returns whether the ground may be supporting a vehicle that is being flown.
+    ///
+    /// Adaptation must then pause, or it would learn the ground's force as a residual.
     pub fn may_be_supported(&mut self, z: f64, landed: Option<bool>, motion: &Motion, dt: f64) -> bool {
-        if self.ground.is_some_and(|ground| z < ground - GROUND_TOLERANCE) {
-            self.distrust_ground();
+        if self.ground_z.is_some_and(|ground_z| z < ground_z - GROUND_TOLERANCE) {
+            self.discard_configured_ground();
         }
-        let standing = motion.velocity.xy().norm() < SLIDING;
-        let at_ground_level = standing && self.ground.is_some_and(|ground| z < ground + CLEARANCE);
-        let free = matches!(self.stage, Stage::Free);
-        self.alerts.raise_if(self.lingering.run(at_ground_level && free, dt) > LINGERING, Alert::AtGroundLevel);
-        !free || at_ground_level || (landed == Some(true) && motion.resting_for > 0.0)
+        let standing = motion.velocity.xy().norm() < MAX_STANDING_SPEED;
+        let at_ground_level = standing && self.ground_z.is_some_and(|ground_z| z < ground_z + CONTACT_HEIGHT);
+        let in_experiment = !matches!(self.stage, Stage::Inactive);
+        let seconds_at_ground_level = self.at_ground_level.run(at_ground_level && !in_experiment, dt);
+        self.alerts.raise_if(seconds_at_ground_level > GROUND_LEVEL_ALERT_SECONDS, Alert::AtGroundLevel);
+        in_experiment || at_ground_level || (landed == Some(true) && motion.resting_for > 0.0)
     }
 
-    fn distrust_ground(&mut self) {
-        self.alerts.raise_if(self.ground.take().is_some(), Alert::WrongGround);
+    fn discard_configured_ground(&mut self) {
+        self.alerts.raise_if(self.ground_z.take().is_some(), Alert::WrongGround);
     }
 
-    /// The frame of the measured position has moved by this much.
+    /// Moves the take-off point by `shift`, in metres, after the position estimate has jumped by that much.
     pub fn move_frame(&mut self, shift: Vector3<f64>) {
         self.take_off_point += shift;
     }
 
-    /// A new phase begins at `position`. The extra thrust of a take-off that has not left the ground ends with it.
+    /// Starts a new phase of flight at `position`, which ends any experiment that is in progress.
     pub fn begin(&mut self, taking_off: bool, position: Vector3<f64>) {
         if self.awaits_lift_off() {
             self.extra_thrust = 0.0;
         }
-        (self.stage, self.take_off_point) =
-            if taking_off { (Stage::Lifting(0.0), position) } else { (Stage::Free, self.take_off_point) };
+        if taking_off {
+            (self.stage, self.take_off_point) = (Stage::AwaitingLiftOff { seconds: 0.0 }, position);
+        } else {
+            self.stage = Stage::Inactive;
+        }
     }
 
-    /// Where the vehicle stood when the last take-off began.
+    /// Returns where the vehicle stood when the last take-off began.
     pub fn take_off_point(&self) -> Vector3<f64> {
         self.take_off_point
     }
 
-    /// Follows a take-off, and the fading of its extra thrust in any phase. Returns whether to give it up.
+    /// Raises the extra thrust until lift-off, and lets it decay afterwards. Call it in every phase of flight.
+    ///
+    /// Returns whether the take-off has timed out and must be aborted.
     pub fn follow_take_off(&mut self, z: f64, motion: &Motion, dt: f64) -> bool {
-        let Stage::Lifting(seconds) = &mut self.stage else {
-            self.since_lift_off += dt;
-            self.extra_thrust /= 1.0 + FADE_RATE * dt * (motion.velocity.z / RISING).max(1.0).powi(2);
+        let Stage::AwaitingLiftOff { seconds } = &mut self.stage else {
+            self.seconds_since_lift_off += dt;
+            let speed_up = (motion.velocity.z / FAST_CLIMB_SPEED).max(1.0).powi(2);
+            self.extra_thrust /= 1.0 + EXTRA_THRUST_DECAY_RATE * dt * speed_up;
             return false;
         };
         *seconds += dt;
-        self.since_lift_off = 0.0;
-        self.extra_thrust = (MAX_THRUST_FACTOR - 1.0) * smoothing_factor(1.0 / THRUST_RISE, *seconds);
-        let given_up = *seconds > LIFT_OFF_PATIENCE;
-        if (z - self.take_off_point.z).abs() > LIFT_OFF.0 && motion.velocity.z.abs() > LIFT_OFF.1 {
-            self.stage = Stage::Free;
+        self.seconds_since_lift_off = 0.0;
+        let step_response = smoothing_factor(1.0 / THRUST_RISE_TIME_CONSTANT, *seconds);
+        self.extra_thrust = (MAX_THRUST_FACTOR - 1.0) * step_response;
+        let timed_out = *seconds > LIFT_OFF_TIMEOUT;
+        // Motion in either direction counts, because a state whose z points down shows a lift-off as sinking.
+        if (z - self.take_off_point.z).abs() > LIFT_OFF_HEIGHT && motion.velocity.z.abs() > LIFT_OFF_SPEED {
+            self.stage = Stage::Inactive;
         }
-        given_up
+        timed_out
     }
 
-    /// Follows a landing whose reference is at `wanted_z`. Returns whether the vehicle has touched down.
+    /// Advances a landing whose reference is at the height `reference_z`. Returns whether the vehicle has touched down.
     pub fn follow_landing(
         &mut self,
         body: &Body,
-        wanted_z: f64,
+        reference_z: f64,
         landed: Option<bool>,
         motion: &Motion,
         dt: f64,
     ) -> bool {
-        let (z, climb) = (body.position.z, motion.velocity.z);
-        let widening = 1.0 + (IDLE_WIDENING - 1.0) * self.share_of_idle().powi(3);
-        let keeps = |speed: f64| (climb - speed).abs() < widening * HELD_SPEED * self.landing_speed;
-        let unloaded = body.thrust < UNLOADED.0 * GRAVITY && (-2.0 * self.landing_speed..0.0).contains(&climb);
-        let unloaded = self.unloaded.run(unloaded, dt) > UNLOADED.1;
-        let (seconds, at, drift) = match self.stage {
-            Stage::Settling(seconds, at, drift)
-                if keeps(drift) && (drift < 0.0 || (z - at).abs() < widening * HELD_WITHIN) =>
-            {
-                (seconds + dt, at + smoothing_factor(DRIFT_BANDWIDTH, dt) * (z - at), drift)
+        let (z, vertical_velocity) = (body.position.z, motion.velocity.z);
+        let descends_slowly = (-MAX_LOW_THRUST_SPEED_FACTOR * self.landing_speed..0.0).contains(&vertical_velocity);
+        let low_thrust_seconds =
+            self.low_thrust.run(body.thrust < LOW_THRUST_FRACTION * GRAVITY && descends_slowly, dt);
+        let has_stopped = vertical_velocity.abs() < self.speed_tolerance();
+        let (seconds, contact) = match self.stage {
+            Stage::Inactive if has_stopped && z - reference_z > MIN_HEIGHT_ABOVE_REFERENCE => {
+                (0.0, Contact::Stopped { z })
             }
-            Stage::Free if keeps(0.0) && z - wanted_z > HELD_ABOVE => (0.0, z, 0.0),
-            Stage::Free if unloaded => (0.0, z, climb),
-            Stage::Settling(..) | Stage::Lifting(..) => {
-                (self.stage, self.unloaded) = Default::default();
+            Stage::Inactive if low_thrust_seconds > LOW_THRUST_SECONDS => {
+                (0.0, Contact::StillDescending { vertical_velocity })
+            }
+            Stage::Inactive => return false,
+            Stage::Settling { seconds, mut contact } if self.is_unchanged(contact, z, vertical_velocity) => {
+                if let Contact::Stopped { z: stopped_z } = &mut contact {
+                    *stopped_z += smoothing_factor(HEIGHT_DRIFT_BANDWIDTH, dt) * (z - *stopped_z);
+                }
+                (seconds + dt, contact)
+            }
+            Stage::Settling { .. } | Stage::AwaitingLiftOff { .. } => {
+                (self.stage, self.low_thrust) = (Stage::Inactive, Timer::default());
                 return false;
             }
-            Stage::Free => return false,
         };
-        self.stage = Stage::Settling(seconds, at, drift);
-        let at_ground_level = self.ground.is_none_or(|ground| (z - ground).abs() < GROUND_TOLERANCE);
-        let wait = if landed.unwrap_or(at_ground_level) { self.ramp_seconds / 2.0 } else { CONCLUSIVE };
-        let touched_down = seconds > self.ramp_seconds + wait;
+        self.stage = Stage::Settling { seconds, contact };
+
+        let at_ground_level = self.ground_z.is_none_or(|ground_z| (z - ground_z).abs() < GROUND_TOLERANCE);
+        let confirmed = landed.unwrap_or(at_ground_level);
+        let seconds_on_zero_thrust = if confirmed { self.ramp_seconds / 2.0 } else { UNCONFIRMED_TOUCHDOWN_SECONDS };
+        let touched_down = seconds > self.ramp_seconds + seconds_on_zero_thrust;
         if touched_down && !at_ground_level {
-            self.distrust_ground();
+            self.discard_configured_ground();
         }
         touched_down
     }
 
+    /// Returns whether a settling vehicle still moves as it did at `contact`, which shows that the ground supports it.
+    fn is_unchanged(&self, contact: Contact, z: f64, vertical_velocity: f64) -> bool {
+        match contact {
+            Contact::Stopped { z: stopped_z } => {
+                vertical_velocity.abs() < self.speed_tolerance()
+                    && (z - stopped_z).abs() < self.tolerance_factor() * MAX_SETTLING_DISPLACEMENT
+            }
+            Contact::StillDescending { vertical_velocity: initial } => {
+                (vertical_velocity - initial).abs() < self.speed_tolerance()
+            }
+        }
+    }
+
+    /// Returns by how much the vertical velocity of a vehicle on the ground may vary, in m/s.
+    fn speed_tolerance(&self) -> f64 {
+        self.tolerance_factor() * STOPPED_SPEED_FRACTION * self.landing_speed
+    }
+
+    /// Returns the factor on the tolerances. The cube keeps it near one until most of the thrust has gone.
+    fn tolerance_factor(&self) -> f64 {
+        1.0 + (ZERO_THRUST_TOLERANCE_FACTOR - 1.0) * self.share_of_idle().powi(3)
+    }
+
+    /// Returns whether a take-off has begun and the vehicle has not yet moved.
     pub fn awaits_lift_off(&self) -> bool {
-        matches!(self.stage, Stage::Lifting(..))
+        matches!(self.stage, Stage::AwaitingLiftOff { .. })
     }
 
-    /// Whether the thrust is still settling from the lift-off.
+    /// Returns whether the transient of the lift-off is still going on.
     pub fn has_just_lifted_off(&self) -> bool {
-        self.since_lift_off < LIFT_OFF_TRANSIENT
+        self.seconds_since_lift_off < LIFT_OFF_TRANSIENT_SECONDS
     }
 
+    /// Returns whether a landing is ramping the thrust down to test for a touchdown.
     pub fn is_settling(&self) -> bool {
-        matches!(self.stage, Stage::Settling(..))
+        matches!(self.stage, Stage::Settling { .. })
     }
 
-    /// The thrust that a take-off adds to the controller's, as a share of the weight.
+    /// Returns the thrust that a take-off adds to the controller's, as a fraction of the weight.
     pub fn extra_thrust(&self) -> f64 {
         self.extra_thrust
     }
 
-    /// How far a landing has moved the command towards zero thrust and no steering, from 0 to 1.
+    /// Returns the progress of the ramp down. At 0 the controller's command applies, and at 1 the thrust and the
+    /// steering are zero.
     pub fn share_of_idle(&self) -> f64 {
         match self.stage {
-            Stage::Settling(seconds, ..) => (seconds / self.ramp_seconds).min(1.0),
-            Stage::Free | Stage::Lifting(..) => 0.0,
+            Stage::Settling { seconds, .. } => (seconds / self.ramp_seconds).min(1.0),
+            Stage::Inactive | Stage::AwaitingLiftOff { .. } => 0.0,
         }
     }
 }

@@ -1,4 +1,6 @@
-//! Whether the vehicle is at rest or falling, judged on filtered rates so that noise and vibration do not decide.
+//! Detects whether a multirotor is at rest, and whether it is falling.
+//!
+//! Both tests use low-pass filtered rates, so that noise and vibration do not affect them.
 
 use nalgebra::Vector3;
 
@@ -7,46 +9,55 @@ use crate::dynamics::multirotor::body::Body;
 use crate::math::low_pass::smoothing_factor;
 use crate::math::timer::Timer;
 
-/// Of the filter, rad/s. It leaves a quarter of the noise at 100 Hz, and lags by less than a tenth of a second.
+/// The bandwidth of the filter, in rad/s. At 100 Hz it leaves a quarter of the noise, and it lags by less than 0.1 s.
 const BANDWIDTH: f64 = 12.0;
-/// At rest, the speed is below this, in m/s, and the body rate below this, in rad/s. Both are several times the errors
-/// of an autopilot's estimate on the ground.
-const REST_SPEED: f64 = 0.15;
-const REST_RATE: f64 = 0.5;
-/// A fall has lasted this many seconds at over half of gravity, and has gone this many metres. A vehicle that is being
-/// put down by hand does neither.
-const FALL_SECONDS: f64 = 0.06;
-const FALL_HEIGHT: f64 = 0.05;
+/// The highest speed of a vehicle at rest, in m/s. It is several times an autopilot's estimation error on the ground.
+const MAX_REST_SPEED: f64 = 0.15;
+/// The highest body rate of a vehicle at rest, in rad/s. It has the same margin.
+const MAX_REST_BODY_RATE: f64 = 0.5;
+/// A falling vehicle accelerates downwards by more than this, in m/s². It is half way between hovering and free fall.
+const MIN_FALL_ACCELERATION: f64 = GRAVITY / 2.0;
+/// The acceleration must last this many seconds. It is briefer when a vehicle is put down by hand.
+const MIN_FALL_SECONDS: f64 = 0.06;
+/// The vehicle must also drop by this many metres meanwhile, so that an error in the velocity alone is not a fall.
+const MIN_FALL_HEIGHT: f64 = 0.05;
 
+/// The filtered motion of the vehicle, and what it shows.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Motion {
+    /// The filtered velocity in the world frame, in m/s.
     pub velocity: Vector3<f64>,
-    body_rate: Vector3<f64>,
-    /// Seconds at rest. If the first state is at rest, so is the time before it.
-    pub resting_for: f64,
-    accelerating_down: Timer,
-    /// The z at which that acceleration began.
-    top: f64,
+    /// Whether the vehicle is falling.
     pub falling: bool,
+    /// The seconds for which the vehicle has been at rest, or zero if it is moving.
+    pub resting_for: f64,
+    /// The filtered body rate, in rad/s.
+    body_rate: Vector3<f64>,
+    resting: Timer,
+    accelerating_down: Timer,
+    /// The z at which the downward acceleration began, in metres.
+    fall_start_z: f64,
     started: bool,
 }
 
 impl Motion {
+    /// Takes the measured state, `dt` seconds after the previous one.
     pub fn update(&mut self, body: &Body, dt: f64) {
         if !std::mem::replace(&mut self.started, true) {
-            (self.velocity, self.body_rate, self.resting_for) = (body.velocity, body.body_rate, f64::INFINITY);
+            // A vehicle that is at rest in its first state is assumed to have been so before, and may take off at once.
+            (self.velocity, self.body_rate, self.resting) = (body.velocity, body.body_rate, Timer::ALWAYS_TRUE);
         }
-        let share = smoothing_factor(BANDWIDTH, dt);
+        let alpha = smoothing_factor(BANDWIDTH, dt);
         let vertical_acceleration = BANDWIDTH * (body.velocity.z - self.velocity.z);
-        self.velocity += (body.velocity - self.velocity) * share;
-        self.body_rate += (body.body_rate - self.body_rate) * share;
-        let at_rest = self.velocity.norm() < REST_SPEED && self.body_rate.norm() < REST_RATE;
-        self.resting_for = if at_rest { self.resting_for + dt } else { 0.0 };
+        self.velocity += (body.velocity - self.velocity) * alpha;
+        self.body_rate += (body.body_rate - self.body_rate) * alpha;
+        let at_rest = self.velocity.norm() < MAX_REST_SPEED && self.body_rate.norm() < MAX_REST_BODY_RATE;
+        self.resting_for = self.resting.run(at_rest, dt);
 
-        let seconds = self.accelerating_down.run(vertical_acceleration < -GRAVITY / 2.0, dt);
-        if seconds == 0.0 {
-            self.top = body.position.z;
+        let fall_seconds = self.accelerating_down.run(vertical_acceleration < -MIN_FALL_ACCELERATION, dt);
+        if fall_seconds == 0.0 {
+            self.fall_start_z = body.position.z;
         }
-        self.falling = seconds >= FALL_SECONDS && self.top - body.position.z > FALL_HEIGHT;
+        self.falling = fall_seconds >= MIN_FALL_SECONDS && self.fall_start_z - body.position.z > MIN_FALL_HEIGHT;
     }
 }

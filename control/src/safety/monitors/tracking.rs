@@ -1,22 +1,25 @@
-//! Watches the distance from the reference. The reference never jumps and never leaves the fence, so nothing excuses a
-//! large error.
+//! Detects a position error that is too large.
+//!
+//! The reference generator never makes the reference jump or leave the fence, so a large error always means a fault.
 
-/// Seconds that each reaction gets to work, before the next.
-const GRACE: f64 = 1.0;
+/// After a fault is reported, the supervisor's reaction gets this many seconds to work before the next report. The time
+/// trades an unnecessary further fallback against a slow response.
+const REPORT_INTERVAL: f64 = 1.0;
 
+/// Reports a large position error at once, and again at intervals for as long as it lasts.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TrackingMonitor {
-    grace: f64,
+    seconds_until_next_report: f64,
 }
 
 impl TrackingMonitor {
-    /// Returns whether a reaction to the error is due.
+    /// Returns whether to report a fault in this tick. `error` and `max_error` are in metres.
     pub fn update(&mut self, error: f64, max_error: f64, dt: f64) -> bool {
-        self.grace -= dt;
-        let due = self.grace <= 0.0 && error > max_error;
-        if due {
-            self.grace = GRACE;
+        self.seconds_until_next_report -= dt;
+        let report = self.seconds_until_next_report <= 0.0 && error > max_error;
+        if report {
+            self.seconds_until_next_report = REPORT_INTERVAL;
         }
-        due
+        report
     }
 }

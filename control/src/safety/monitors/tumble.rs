@@ -1,37 +1,49 @@
-//! Detects a vehicle that has overturned or is stuck at an angle. Its thrust could then only do harm.
+//! Detects a multirotor that has crashed, so that the supervisor can stop its motors.
+//!
+//! There are three signs: the vehicle lies overturned and at rest; it stays overturned in the air; or it leans at rest
+//! against something, although it is commanded to rotate.
 
 use crate::math::timer::Timer;
 
-/// A tilt beyond the configured limit by this much, in radians, is no overshoot.
-const BEYOND_LIMIT: f64 = 0.3;
-/// Nor is a vehicle overturned at less than this tilt, in radians, whatever its limit.
-const LEAST_OVERTURNED: f64 = 1.2;
-/// Seconds that an overturned vehicle gets to right itself in the air. A half turn takes about half of that.
-const RECOVERY: f64 = 1.0;
-/// Seconds at rest which show that it is not in the air, where it would gain over 1 m/s in that time.
+/// The vehicle is overturned when its tilt exceeds the configured limit by this many radians. That is 17°, which is
+/// more than the attitude loop overshoots.
+const MAX_TILT_OVERSHOOT: f64 = 0.3;
+/// Whatever the configured limit is, a tilt below this many radians, or 69°, does not count as overturned.
+const MIN_OVERTURNED_TILT: f64 = 1.2;
+/// An overturned vehicle gets this many seconds to right itself in the air. Half a roll takes about half as long.
+const RECOVERY_SECONDS: f64 = 1.0;
+/// An overturned vehicle that is at rest for this many seconds is on the ground. In the air it would gain over 1 m/s.
 const LYING_SECONDS: f64 = 0.15;
-/// A vehicle that leans on something is at rest beyond this tilt, in radians, although it is told to turn with this
-/// angular acceleration, in rad/s², for this many seconds. One that hovers in a strong wind is tilted too, but is not told to turn.
-const LEANING: f64 = 0.6;
-const IGNORED_EFFORT: f64 = 15.0;
+/// A vehicle that is at rest beyond this tilt, in radians, may be leaning on something. It is 34°.
+const MIN_STUCK_TILT: f64 = 0.6;
+/// It is stuck only if it ignores a commanded angular acceleration of this many rad/s². A vehicle that hovers in a
+/// strong wind is also tilted and at rest, but is not commanded to rotate.
+const MIN_IGNORED_COMMAND: f64 = 15.0;
+/// It must ignore the command for this many seconds, in which a free vehicle would rotate by over 100°.
 const STUCK_SECONDS: f64 = 0.5;
 
+/// The timers of the three signs of a crash.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TumbleMonitor {
-    /// It runs down at half speed while the vehicle is upright, so that one which keeps turning over is caught too.
-    overturned_for: f64,
+    /// The seconds spent overturned. The count runs down at half speed while the vehicle is upright, so that a vehicle
+    /// which keeps rolling over is detected too.
+    overturned_seconds: f64,
     lying: Timer,
     stuck: Timer,
 }
 
 impl TumbleMonitor {
-    /// `effort` is the angular acceleration of the tilt that the last command asked for, rad/s².
-    pub fn update(&mut self, tilt: f64, max_tilt: f64, at_rest: bool, effort: f64, dt: f64) -> bool {
-        let overturned = tilt > (max_tilt + BEYOND_LIMIT).max(LEAST_OVERTURNED);
-        self.overturned_for = (self.overturned_for + if overturned { dt } else { -dt / 2.0 }).max(0.0);
-        let stuck = self.stuck.run(at_rest && tilt > LEANING && effort > IGNORED_EFFORT, dt) > STUCK_SECONDS;
+    /// Returns whether the vehicle has crashed, and then resets the monitor.
+    ///
+    /// The tilts are in radians. `commanded` is the magnitude of the roll and pitch acceleration that the last command
+    /// asked for, in rad/s².
+    pub fn update(&mut self, tilt: f64, max_tilt: f64, at_rest: bool, commanded: f64, dt: f64) -> bool {
+        let overturned = tilt > (max_tilt + MAX_TILT_OVERSHOOT).max(MIN_OVERTURNED_TILT);
+        self.overturned_seconds = (self.overturned_seconds + if overturned { dt } else { -dt / 2.0 }).max(0.0);
+        let ignores_command = at_rest && tilt > MIN_STUCK_TILT && commanded > MIN_IGNORED_COMMAND;
+        let stuck = self.stuck.run(ignores_command, dt) > STUCK_SECONDS;
         let lying = self.lying.run(at_rest && overturned, dt) > LYING_SECONDS;
-        let tumbled = stuck || lying || self.overturned_for > RECOVERY;
+        let tumbled = stuck || lying || self.overturned_seconds > RECOVERY_SECONDS;
         if tumbled {
             *self = Self::default();
         }
