@@ -44,7 +44,7 @@ impl Gains {
     }
 
     /// Returns the gains that have been requested, in the order of their first request.
-    pub fn asked(&self) -> &[Gain] {
+    pub fn requested(&self) -> &[Gain] {
         &self.requested
     }
 

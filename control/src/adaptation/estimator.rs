@@ -45,7 +45,7 @@ impl ResidualEstimator {
     /// The same, where `flown` says whether the command cancelled this estimator's estimate. If it did not, the tracking
     /// error says nothing about that estimate, and is ignored.
     pub(crate) fn learn(&mut self, seen: &Observation, dt: f64, adapt: bool, flown: bool) {
-        let trust = self.features.visit(&seen.inputs, dt);
+        let trust = self.features.observe(&seen.inputs, dt);
         self.features.evaluate(&seen.inputs, self.phi.as_mut_slice());
         let error = if flown { &seen.error[..] } else { &[0.0; MAX_OUTPUTS] };
         for ChannelLayer { outputs, layer, .. } in &mut self.channels {

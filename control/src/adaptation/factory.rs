@@ -55,6 +55,6 @@ impl EstimatorFactory {
 
     /// Every gain of the vehicle and the law, with the value in force.
     pub fn gains(&self) -> &[Gain] {
-        self.gains.asked()
+        self.gains.requested()
     }
 }

@@ -74,9 +74,9 @@ impl LookAhead {
         for (index, force) in self.forces.iter_mut().enumerate() {
             // The vehicle is assumed to keep its present velocity error.
             let ahead = index as f64 * spacing;
-            let position = setpoint.later(0, horizon + ahead) + position_error + velocity_error * ahead;
-            let velocity = setpoint.later(1, horizon + ahead) + velocity_error;
-            let acceleration = setpoint.later(2, horizon + ahead);
+            let position = setpoint.derivative_after(0, horizon + ahead) + position_error + velocity_error * ahead;
+            let velocity = setpoint.derivative_after(1, horizon + ahead) + velocity_error;
+            let acceleration = setpoint.derivative_after(2, horizon + ahead);
             *force += self.slope * dt;
             for iteration in 1..=ITERATIONS {
                 // The rotation channel is needed only once, for the middle time.

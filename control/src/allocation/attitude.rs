@@ -8,7 +8,7 @@ use nalgebra::{UnitQuaternion, Vector3};
 
 use crate::GRAVITY;
 use crate::dynamics::multirotor::limits::{Limits, MIN_LIFT};
-use crate::math::rotation::turn_between;
+use crate::math::rotation::rotation_between_directions;
 use crate::prediction::multirotor::MultirotorPreview;
 use crate::tracking::geometric::ThrustDemand;
 use crate::tracking::geometric_gains::GeometricGains;
@@ -59,7 +59,7 @@ pub(crate) fn attitude_control(
     let planned_rotation = to_body(tilt_acceleration).xy().push(0.0);
 
     let axis = body.axis();
-    let mut attitude_error = to_body(turn_between(axis, direction));
+    let mut attitude_error = to_body(rotation_between_directions(axis, direction));
     attitude_error.z = yaw_error(body.q_world_body, setpoint.yaw + setpoint.yaw_rate * horizon);
     let tilt_error = attitude_error.xy().norm();
     // Under a slew limit, the vehicle turns no faster than it can stop again with half of that limit.

@@ -5,7 +5,7 @@ use nalgebra::{UnitQuaternion, Vector3};
 
 use super::attitude::MotorDemand;
 use crate::dynamics::multirotor::airframe::{Airframe, Autopilot};
-use crate::math::rotation::{small_turn, turn_between};
+use crate::math::rotation::{from_rotation_vector, rotation_between_directions};
 use crate::prediction::multirotor::MultirotorPreview;
 use crate::signal::{Command, Steering};
 use crate::tracking::anti_windup::without_windup;
@@ -57,7 +57,7 @@ impl Allocator {
         // after it has arrived.
         let wait = delay - horizon + period / 2.0;
         let body_rate = body.body_rate + demand.rate_change * (wait / (lead - horizon));
-        let attitude = body.q_world_body * small_turn(body.body_rate * wait);
+        let attitude = body.q_world_body * from_rotation_vector(body.body_rate * wait);
         if let Some(rate_lag) = self.autopilot.rate_lag() {
             // An autopilot's yaw loop is much slower than its roll and pitch loops, by a factor that is not configured.
             // So it is simply given the wanted yaw rate, which needs no model of that loop and no adaptation.
@@ -75,7 +75,7 @@ impl Allocator {
             Steering::Torque(torque) => Steering::Torque(torque),
             Steering::BodyRate(rate) => Steering::BodyRate(rate.cap_magnitude(self.airframe.max_body_rate)),
             Steering::Attitude(attitude) => {
-                let tilt = turn_between(attitude * Vector3::z(), Vector3::z());
+                let tilt = rotation_between_directions(attitude * Vector3::z(), Vector3::z());
                 let excess = tilt - tilt.cap_magnitude(self.airframe.max_tilt);
                 let attitude = UnitQuaternion::from_scaled_axis(excess) * attitude;
                 // Of the quaternion's two signs, the one nearer to the last command lets the delay line average them.

@@ -96,7 +96,7 @@ pub(crate) struct Rates {
 
 /// The consistency check of one pose and its rate.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct CrossCheck {
+pub(crate) struct ConsistencyCheck {
     /// The mismatch that is currently reported.
     pub mismatch: Option<Mismatch>,
     /// The derived rate with little lag, for use in place of a measured rate that is wrong.
@@ -118,7 +118,7 @@ pub(crate) struct CrossCheck {
     pose_unchanged: Timer,
 }
 
-impl CrossCheck {
+impl ConsistencyCheck {
     /// Takes the rates over the last `dt` seconds. Differences below `floor`, in the rates' unit, are always tolerated.
     ///
     /// While the vehicle is `flying`, a mismatch is neither changed nor cleared, because the controller depends on the
@@ -152,7 +152,7 @@ impl CrossCheck {
     }
 
     /// Resets the moments and the timers, and keeps the diagnosis and the substitute.
-    pub fn forget_motion(&mut self) {
+    pub fn reset_filters(&mut self) {
         *self =
             Self { mismatch: self.mismatch, confirmed: self.confirmed, substitute: self.substitute, ..Self::default() };
     }

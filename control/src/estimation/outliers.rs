@@ -32,7 +32,7 @@ const MAX_SAMPLES_OUTSIDE: u32 = 2;
 
 /// How the gate has classified a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Sample {
+pub(crate) enum SampleClass {
     /// The sample is inside the gate.
     Plausible,
     /// The sample is rejected, and the caller should use the prediction in its place.
@@ -46,10 +46,10 @@ pub(crate) enum Sample {
 
 /// The gate of one scalar or vector signal.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Gate {
+pub(crate) struct InnovationGate {
     /// The class of the latest sample.
-    pub last: Sample,
-    before_last: Sample,
+    pub last: SampleClass,
+    before_last: SampleClass,
     /// The running mean of the squared innovations of the accepted samples.
     mean_square: f64,
     /// How many samples that had a prediction have been accepted.
@@ -60,21 +60,21 @@ pub(crate) struct Gate {
     samples_outside: u32,
 }
 
-impl Gate {
+impl InnovationGate {
     /// Classifies the sample that comes `dt` seconds after the previous one. `dt` is zero if there is no prediction.
     ///
     /// `innovation` and `floor` are in the signal's unit. The floor is the width of the gate for a noiseless signal.
-    pub fn judge(&mut self, innovation: f64, floor: f64, dt: f64) -> Sample {
+    pub fn classify(&mut self, innovation: f64, floor: f64, dt: f64) -> SampleClass {
         let limit = floor + WIDTH * self.mean_square.sqrt();
         let class = match self.last {
-            _ if dt == 0.0 => Sample::Unchecked,
-            _ if innovation <= limit => Sample::Plausible,
-            Sample::Jump | Sample::Unchecked => Sample::Unchecked,
-            Sample::Outlier if self.rejecting.seconds() >= MAX_REJECTION_SECONDS => Sample::Jump,
-            Sample::Plausible | Sample::Outlier => Sample::Outlier,
+            _ if dt == 0.0 => SampleClass::Unchecked,
+            _ if innovation <= limit => SampleClass::Plausible,
+            SampleClass::Jump | SampleClass::Unchecked => SampleClass::Unchecked,
+            SampleClass::Outlier if self.rejecting.seconds() >= MAX_REJECTION_SECONDS => SampleClass::Jump,
+            SampleClass::Plausible | SampleClass::Outlier => SampleClass::Outlier,
         };
-        self.rejecting.run(class == Sample::Outlier, dt);
-        if class != Sample::Outlier {
+        self.rejecting.run(class == SampleClass::Outlier, dt);
+        if class != SampleClass::Outlier {
             self.update_mean_square(innovation.min(MAX_COUNTED_JUMP * limit), dt);
         }
         let is_outside = dt > 0.0 && innovation > limit;
@@ -98,31 +98,31 @@ impl Gate {
     /// continuous, because there is nothing better to use.
     pub fn is_continuous(&self) -> bool {
         match [self.before_last, self.last] {
-            [Sample::Unchecked, Sample::Unchecked] => self.samples_outside > MAX_SAMPLES_OUTSIDE,
-            both => both.iter().all(|sample| matches!(sample, Sample::Plausible | Sample::Outlier)),
+            [SampleClass::Unchecked, SampleClass::Unchecked] => self.samples_outside > MAX_SAMPLES_OUTSIDE,
+            both => both.iter().all(|sample| matches!(sample, SampleClass::Plausible | SampleClass::Outlier)),
         }
     }
 
     /// Makes the gate accept the next sample. Call this when the prediction depends on another signal that is in doubt.
     pub fn distrust_prediction(&mut self) {
-        self.last = Sample::Unchecked;
+        self.last = SampleClass::Unchecked;
     }
 
     /// Returns whether the signal has just come back inside the gate, which confirms that outliers were rejected.
     pub fn has_recovered(&self) -> bool {
-        (self.before_last, self.last) == (Sample::Outlier, Sample::Plausible)
+        (self.before_last, self.last) == (SampleClass::Outlier, SampleClass::Plausible)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Sample::*;
+    use super::SampleClass::*;
     use super::*;
 
     /// Returns a gate that has seen 2 s of innovations of this size.
-    fn settled(innovation: f64) -> Gate {
-        let mut gate = Gate::default();
-        (0..200).for_each(|_| _ = gate.judge(innovation, 0.1, 0.01));
+    fn settled(innovation: f64) -> InnovationGate {
+        let mut gate = InnovationGate::default();
+        (0..200).for_each(|_| _ = gate.classify(innovation, 0.1, 0.01));
         gate
     }
 
@@ -130,14 +130,14 @@ mod tests {
     fn a_glitch_is_rejected_however_often_it_comes_and_a_step_is_accepted() {
         let mut gate = settled(0.01);
         for _ in 0..100 {
-            assert_eq!([0.5, 0.01].map(|error| gate.judge(error, 0.1, 0.01)), [Outlier, Plausible]);
+            assert_eq!([0.5, 0.01].map(|error| gate.classify(error, 0.1, 0.01)), [Outlier, Plausible]);
             assert!(gate.has_recovered());
         }
-        assert_eq!([9.0; 4].map(|error| gate.judge(error, 0.1, 0.01)), [Outlier, Outlier, Outlier, Jump]);
+        assert_eq!([9.0; 4].map(|error| gate.classify(error, 0.1, 0.01)), [Outlier, Outlier, Outlier, Jump]);
     }
 
     #[test]
     fn a_noisy_signal_widens_its_own_gate() {
-        assert_eq!(settled(1.0).judge(3.0, 0.1, 0.01), Plausible);
+        assert_eq!(settled(1.0).classify(3.0, 0.1, 0.01), Plausible);
     }
 }

@@ -3,10 +3,10 @@
 
 use nalgebra::{UnitQuaternion, Vector3};
 
-use super::consistency::{CrossCheck, Mismatch, Rates};
-use super::outliers::{FIRST_STATES, Gate, Sample};
+use super::consistency::{ConsistencyCheck, Mismatch, Rates};
+use super::outliers::{FIRST_STATES, InnovationGate, SampleClass};
 use crate::dynamics::multirotor::body::Body;
-use crate::math::rotation::{rotation_between, small_turn};
+use crate::math::rotation::{from_rotation_vector, rotation_between};
 use crate::math::timer::Timer;
 use crate::signal::{Dropped, MultirotorInput, Reference, STALE};
 use crate::status::{Alert, Alerts};
@@ -53,9 +53,9 @@ pub(crate) struct Screen {
     used: Body,
     battery: Option<f64>,
     /// Of the position, velocity, attitude, body rate and battery.
-    gates: [Gate; 5],
-    translation: CrossCheck,
-    rotation: CrossCheck,
+    gates: [InnovationGate; 5],
+    translation: ConsistencyCheck,
+    rotation: ConsistencyCheck,
     /// Of the last state. A link extrapolates an old one, so the next may be further from its prediction.
     age: f64,
     ageing: Timer,
@@ -82,15 +82,15 @@ impl Screen {
         let last_age = std::mem::replace(&mut self.age, state.situation.age);
         findings.bridged = self.ageing.run(flying && self.age > last_age + dt / 2.0, dt) > LONGEST_EXTRAPOLATION;
         self.gate_battery(&mut state.battery, dt);
-        findings.alerts.raise_if(self.gates.iter().any(Gate::has_recovered), Alert::Outlier);
+        findings.alerts.raise_if(self.gates.iter().any(InnovationGate::has_recovered), Alert::Outlier);
         findings.false_start = (1..=FIRST_STATES).contains(&self.states)
             && dt > 0.0
-            && self.gates[..4].iter().any(|gate| gate.last == Sample::Unchecked);
+            && self.gates[..4].iter().any(|gate| gate.last == SampleClass::Unchecked);
         self.states = self.states.saturating_add(1);
 
         self.cross_check(&last, state.situation.obeyed.map_or(TOLERANCES, |_| AUTOPILOT_TOLERANCES), flying, dt);
         if findings.false_start {
-            self.gates.iter_mut().for_each(Gate::distrust_prediction);
+            self.gates.iter_mut().for_each(InnovationGate::distrust_prediction);
         }
         self.substitute(dt, &mut findings);
         let pose = if findings.bridged { predicted } else { &self.used };
@@ -101,8 +101,8 @@ impl Screen {
 
     /// The vehicle has met the ground, and no pair of signals follows an impact alike.
     pub fn excuse_impact(&mut self) {
-        self.translation.forget_motion();
-        self.rotation.forget_motion();
+        self.translation.reset_filters();
+        self.rotation.reset_filters();
     }
 
     fn gate(&mut self, mut next: Body, predicted: &Body, dt: f64, findings: &mut Findings) {
@@ -111,10 +111,13 @@ impl Screen {
         let of_rate = |(size, acceleration): (f64, f64)| size + acceleration * unseen;
         let of_pose = |(size, acceleration): (f64, f64)| size + acceleration * unseen * unseen / 2.0;
         let change = |now: Vector3<f64>, then: Vector3<f64>| (now - then).norm();
-        if velocity.judge(change(next.velocity, last.velocity), of_rate(VELOCITY_FLOOR), dt) == Sample::Outlier {
+        if velocity.classify(change(next.velocity, last.velocity), of_rate(VELOCITY_FLOOR), dt) == SampleClass::Outlier
+        {
             next.velocity = predicted.velocity;
         }
-        if body_rate.judge(change(next.body_rate, last.body_rate), of_rate(BODY_RATE_FLOOR), dt) == Sample::Outlier {
+        if body_rate.classify(change(next.body_rate, last.body_rate), of_rate(BODY_RATE_FLOOR), dt)
+            == SampleClass::Outlier
+        {
             next.body_rate = predicted.body_rate;
         }
         // A position or an attitude is predicted by the measured rate or by its own, whichever fits, so that a wrong
@@ -122,16 +125,16 @@ impl Screen {
         let rates = [(last.velocity + next.velocity) / 2.0, self.translation.substitute];
         let [expected, other] = rates.map(|rate| last.position + rate * dt);
         let error = change(next.position, expected).min(change(next.position, other));
-        match position.judge(error, of_pose(POSITION_FLOOR), dt) {
-            Sample::Outlier => next.position = expected,
-            Sample::Jump => findings.jump = Some(next.position - expected),
-            Sample::Plausible | Sample::Unchecked => {}
+        match position.classify(error, of_pose(POSITION_FLOOR), dt) {
+            SampleClass::Outlier => next.position = expected,
+            SampleClass::Jump => findings.jump = Some(next.position - expected),
+            SampleClass::Plausible | SampleClass::Unchecked => {}
         }
         let rates = [(last.body_rate + next.body_rate) / 2.0, self.rotation.substitute];
         let turned = rotation_between(last.q_world_body, next.q_world_body);
         let error = change(turned, rates[0] * dt).min(change(turned, rates[1] * dt));
-        if attitude.judge(error, of_pose(ATTITUDE_FLOOR), dt) == Sample::Outlier {
-            next.q_world_body = last.q_world_body * small_turn(rates[0] * dt);
+        if attitude.classify(error, of_pose(ATTITUDE_FLOOR), dt) == SampleClass::Outlier {
+            next.q_world_body = last.q_world_body * from_rotation_vector(rates[0] * dt);
         }
         self.gated = next;
     }
@@ -139,7 +142,7 @@ impl Screen {
     fn gate_battery(&mut self, volts: &mut Option<f64>, dt: f64) {
         *volts = volts.filter(|volts| Dropped::unless_finite([volts]).is_ok());
         if let Some((now, last)) = volts.zip(self.battery)
-            && self.gates[4].judge((now - last).abs(), BATTERY_FLOOR, dt) == Sample::Outlier
+            && self.gates[4].classify((now - last).abs(), BATTERY_FLOOR, dt) == SampleClass::Outlier
         {
             *volts = Some(last);
         }
@@ -173,7 +176,7 @@ impl Screen {
         }
         match self.rotation.mismatch {
             Some(Mismatch::Frozen) => {
-                let turned = self.used.q_world_body * small_turn(next.body_rate * dt);
+                let turned = self.used.q_world_body * from_rotation_vector(next.body_rate * dt);
                 next.q_world_body = UnitQuaternion::new_normalize(turned.into_inner());
             }
             Some(_) => next.body_rate = self.rotation.substitute,

@@ -8,8 +8,8 @@
 
 use nalgebra::Vector3;
 
-use super::departure::{Departure, TRANSIT_SPEED};
-use super::jet::{EASE, constant, transition};
+use super::derivatives::{TRANSITION_SECONDS, constant, transition};
+use super::entry::{TRANSIT_SPEED, TrajectoryEntry};
 use super::smoother::{Discontinuity, Smoother};
 use super::supplied::SuppliedReference;
 use super::trajectory::Trajectory;
@@ -35,7 +35,7 @@ const BLIND_DESCENT_ACCELERATION: f64 = 0.3;
 /// vehicle can stop.
 const STOPPING_SECONDS: f64 = 0.5;
 /// The shortest duration of a take-off's climb, in seconds. It keeps the acceleration of a 1 m climb near 1 m/s².
-const MIN_CLIMB_SECONDS: f64 = 0.75 * EASE;
+const MIN_CLIMB_SECONDS: f64 = 0.75 * TRANSITION_SECONDS;
 /// This fraction of the climb's duration is skipped at lift-off. The climb would cover only 3% of its height in that
 /// time, and the vehicle is already moving.
 const SKIPPED_CLIMB_FRACTION: f64 = 0.22;
@@ -62,7 +62,7 @@ enum Source {
     /// The plant supplies the target.
     Plant(SuppliedReference),
     /// The target follows the configured trajectory.
-    Trajectory(Departure),
+    Trajectory(TrajectoryEntry),
     /// The target climbs smoothly by `height` metres in `duration` seconds.
     Climb { from: Vector3<f64>, height: f64, duration: f64 },
     /// The target moves at a constant velocity, which is zero in a hold.
@@ -70,7 +70,7 @@ enum Source {
 }
 
 /// Everything that the reference depends on in one tick.
-pub(crate) struct Demands<'a> {
+pub(crate) struct GuidanceInputs<'a> {
     pub supervisor: &'a Supervisor,
     pub ground: &'a GroundMonitor,
     /// The reference that the plant sent with this state, if any.
@@ -118,12 +118,12 @@ impl ReferenceGenerator {
     }
 
     /// Returns the reference of the last tick.
-    pub(crate) fn flown(&self) -> &Setpoint {
+    pub(crate) fn last_reference(&self) -> &Setpoint {
         &self.smoother.output
     }
 
     /// Returns the reference of the last tick as the controller received it, which is with a filtered snap.
-    pub(crate) fn commanded(&self) -> Setpoint {
+    pub(crate) fn last_filtered_reference(&self) -> Setpoint {
         self.smoother.with_filtered_snap()
     }
 
@@ -131,13 +131,13 @@ impl ReferenceGenerator {
     pub(crate) fn fence(&self) -> Option<Fence> {
         match self.phase? {
             Phase::Mission | Phase::Hold => self.fence,
-            Phase::TakeOff | Phase::Landing => self.fence.map(Fence::floorless),
+            Phase::TakeOff | Phase::Landing => self.fence.map(Fence::without_floor),
             _ => None,
         }
     }
 
     /// Returns whether a take-off's target has reached its height by the flight time `t`.
-    pub(crate) fn has_risen(&self, t: f64) -> bool {
+    pub(crate) fn has_finished_climb(&self, t: f64) -> bool {
         matches!(self.source, Source::Climb { duration, .. } if t - self.source_start >= duration)
     }
 
@@ -157,7 +157,7 @@ impl ReferenceGenerator {
     }
 
     /// Returns the reference for this tick.
-    pub(crate) fn update(&mut self, now: Instant, inputs: &Demands) -> Setpoint {
+    pub(crate) fn update(&mut self, now: Instant, inputs: &GuidanceInputs) -> Setpoint {
         let Supervisor { phase, settings, .. } = inputs.supervisor;
         let phase_changed = self.phase.replace(*phase) != Some(*phase);
         self.ticks = self.ticks.saturating_add(1);
@@ -175,8 +175,8 @@ impl ReferenceGenerator {
     }
 
     /// Returns a setpoint at the vehicle's position, with the velocity that the vehicle should have there.
-    fn setpoint_on_vehicle(&self, now: Instant, inputs: &Demands) -> Setpoint {
-        let Demands { supervisor: Supervisor { phase, settings, .. }, ground, body, .. } = *inputs;
+    fn setpoint_on_vehicle(&self, now: Instant, inputs: &GuidanceInputs) -> Setpoint {
+        let GuidanceInputs { supervisor: Supervisor { phase, settings, .. }, ground, body, .. } = *inputs;
         let mut setpoint = Setpoint::at_rest(body.position, body.heading());
         setpoint.motion[1] = match phase {
             Phase::Descending => {
@@ -194,8 +194,8 @@ impl ReferenceGenerator {
     }
 
     /// Returns the reference in a phase that has a target.
-    fn follow_target(&mut self, now: Instant, inputs: &Demands, phase_changed: bool) -> Setpoint {
-        let Demands { supervisor: Supervisor { phase, settings, .. }, body, .. } = *inputs;
+    fn follow_target(&mut self, now: Instant, inputs: &GuidanceInputs, phase_changed: bool) -> Setpoint {
+        let GuidanceInputs { supervisor: Supervisor { phase, settings, .. }, body, .. } = *inputs;
         let supplied = inputs.reference.filter(|_| *phase == Phase::Mission);
         let was_on_vehicle = matches!(self.source, Source::Vehicle);
         let plant_takes_over = supplied.is_some() && !matches!(self.source, Source::Plant(_));
@@ -203,13 +203,13 @@ impl ReferenceGenerator {
 
         // The reference normally continues from the previous one. After a gap in the states, or when the vehicle is far
         // from a reference that is being abandoned anyway, the vehicle is the better starting point.
-        let error = (self.flown().later(0, now.dt) - body.position).norm();
+        let error = (self.last_reference().derivative_after(0, now.dt) - body.position).norm();
         let restarts = was_on_vehicle || now.dt == 0.0 || (source_changes && error > settings.max_error);
         if restarts {
             self.restart_from_vehicle(now, inputs, error);
         }
         let displaced = std::mem::take(&mut self.displaced) || restarts;
-        let start = self.flown().advanced(now.dt);
+        let start = self.last_reference().advanced(now.dt);
         if source_changes || displaced {
             self.enlarge_fence(settings, start.motion[0]);
         }
@@ -243,10 +243,10 @@ impl ReferenceGenerator {
     }
 
     /// Restarts the smoother from the vehicle's state. `error` is the vehicle's distance from the old reference.
-    fn restart_from_vehicle(&mut self, now: Instant, inputs: &Demands, error: f64) {
+    fn restart_from_vehicle(&mut self, now: Instant, inputs: &GuidanceInputs, error: f64) {
         let mut start = self.setpoint_on_vehicle(now, inputs);
         if !matches!(self.source, Source::Vehicle) {
-            start.yaw = self.flown().yaw;
+            start.yaw = self.last_reference().yaw;
             if error > inputs.supervisor.settings.max_error {
                 // A vehicle with so large an error may be falling. The reference must not fall with it, so that the
                 // feedback brakes as hard as it can.
@@ -264,12 +264,12 @@ impl ReferenceGenerator {
 
     /// Moves the walls of an enlarged fence in behind the reference, until they are the configured ones.
     fn shrink_fence(&mut self, settings: &Settings) {
-        let needed = settings.fence().map(|configured| configured.including(self.flown().motion[0]));
+        let needed = settings.fence().map(|configured| configured.including(self.last_reference().motion[0]));
         self.fence = self.fence.zip(needed).map(|(present, needed)| present.intersection(needed));
     }
 
     /// Chooses the source for the present phase. `start` is the reference that the new target takes over from.
-    fn change_source(&mut self, now: Instant, inputs: &Demands, plant_supplies: bool, start: &Setpoint) {
+    fn change_source(&mut self, now: Instant, inputs: &GuidanceInputs, plant_supplies: bool, start: &Setpoint) {
         let Supervisor { phase, cause, settings, .. } = inputs.supervisor;
         let from = match self.source {
             // The reference may still be catching up with the climb, so the next target starts at the climb's own end.
@@ -282,10 +282,12 @@ impl ReferenceGenerator {
         };
         self.source_start = now.t;
         self.source = match phase {
-            Phase::Mission if plant_supplies => Source::Plant(SuppliedReference::new(self.flown().yaw)),
-            Phase::Mission => {
-                Source::Trajectory(Departure::new(inputs.trajectory, *self.default_centre.get_or_insert(from), from))
-            }
+            Phase::Mission if plant_supplies => Source::Plant(SuppliedReference::new(self.last_reference().yaw)),
+            Phase::Mission => Source::Trajectory(TrajectoryEntry::new(
+                inputs.trajectory,
+                *self.default_centre.get_or_insert(from),
+                from,
+            )),
             Phase::TakeOff => {
                 let height = settings.take_off_height;
                 let duration = (height / TRANSIT_SPEED).max(MIN_CLIMB_SECONDS);
@@ -306,11 +308,11 @@ impl ReferenceGenerator {
         trajectory: &Trajectory,
     ) -> (Setpoint, Option<Discontinuity>) {
         let elapsed = (now.t - self.source_start).max(0.0);
-        let mut target = Setpoint::at_rest(Vector3::zeros(), self.flown().yaw);
+        let mut target = Setpoint::at_rest(Vector3::zeros(), self.last_reference().yaw);
         match &mut self.source {
             Source::Vehicle => return (self.smoother.output, None),
             Source::Plant(reference) => return reference.update(supplied, now.dt),
-            Source::Trajectory(departure) => target.motion = departure.motion(trajectory, elapsed),
+            Source::Trajectory(entry) => target.motion = entry.motion(trajectory, elapsed),
             Source::Climb { from, height, duration } => {
                 let climb = transition(constant(0.0), constant(*height), elapsed, *duration);
                 target.motion = climb.map(|derivative| Vector3::z() * derivative);

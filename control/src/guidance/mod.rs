@@ -4,9 +4,9 @@
 //! ([`trajectory`] and [`waypoints`]). For a multirotor, `generator` picks the target for each phase of flight, and
 //! `smoother` turns that target into a reference that is continuous and stays inside the fence.
 
-pub mod departure;
+pub mod derivatives;
+pub mod entry;
 pub(crate) mod generator;
-pub mod jet;
 pub(crate) mod reference_model;
 pub(crate) mod smoother;
 pub(crate) mod supplied;

@@ -8,7 +8,7 @@ use std::f64::consts::{FRAC_PI_2, TAU};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::jet::{Jet, constant, sine, transition};
+use super::derivatives::{Derivatives, constant, sine, transition};
 use crate::check;
 
 /// The most waves, steps or segments in one trajectory. It bounds the computation in one tick.
@@ -134,8 +134,8 @@ impl Trajectory {
     ///
     /// `default_centre` is this axis's centre if none is configured. A change from one step or segment to the next
     /// takes `transition_seconds`. If that is zero, changes are instant, and waypoints may start and end in motion.
-    pub fn sample(&self, t: f64, axis: usize, default_centre: f64, transition_seconds: f64) -> Jet {
-        let around = |centre: &Option<Vec<f64>>, mut motion: Jet| {
+    pub fn sample(&self, t: f64, axis: usize, default_centre: f64, transition_seconds: f64) -> Derivatives {
+        let around = |centre: &Option<Vec<f64>>, mut motion: Derivatives| {
             motion[0] += centre.as_ref().map_or(default_centre, |centre| centre[axis]);
             motion
         };
@@ -172,7 +172,13 @@ impl Trajectory {
 }
 
 /// Implements [`Trajectory::sample`] for a sequence. During a transition, the previous segment runs on past its end.
-fn sample_sequence(segments: &[Segment], t: f64, axis: usize, default_centre: f64, transition_seconds: f64) -> Jet {
+fn sample_sequence(
+    segments: &[Segment],
+    t: f64,
+    axis: usize,
+    default_centre: f64,
+    transition_seconds: f64,
+) -> Derivatives {
     let (mut index, mut elapsed) = (0, t);
     while index + 1 < segments.len() && elapsed >= segments[index].seconds {
         (index, elapsed) = (index + 1, elapsed - segments[index].seconds);

@@ -64,7 +64,7 @@ fn lqr_gain(a: &DMatrix<f64>, b: &DMatrix<f64>, q: &DMatrix<f64>, input_weight: 
 ///
 /// At high frequencies the loop gain is `KB/s`, so the crossover is taken as the largest singular value of `KB`. The
 /// input weight that gives it is found by bisection. A bandwidth of zero gives a gain of zero.
-pub fn feedback(a: &DMatrix<f64>, b: &DMatrix<f64>, q: &DMatrix<f64>, bandwidth: f64) -> DMatrix<f64> {
+pub fn lqr_with_bandwidth(a: &DMatrix<f64>, b: &DMatrix<f64>, q: &DMatrix<f64>, bandwidth: f64) -> DMatrix<f64> {
     let mut best = DMatrix::zeros(b.ncols(), a.nrows());
     let (mut low, mut high) = (MIN_LOG_INPUT_WEIGHT, MAX_LOG_INPUT_WEIGHT);
     while bandwidth > 0.0 && high - low > LOG_INPUT_WEIGHT_TOLERANCE {
@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn the_feedback_has_the_bandwidth_asked_for() {
         let (a, b) = (dmatrix![0.0, 1.0; -4.0, -2.0], dmatrix![0.0; 3.0]);
-        let gain = feedback(&a, &b, &dmatrix![1.0, 0.0; 0.0, 0.0], 20.0);
+        let gain = lqr_with_bandwidth(&a, &b, &dmatrix![1.0, 0.0; 0.0, 0.0], 20.0);
         assert!(((&gain * &b)[0] - 20.0).abs() < 0.05);
         assert!(solve(&(a - b * gain), &DMatrix::identity(2, 2)).is_some());
     }

@@ -19,7 +19,7 @@ pub(crate) fn heading(q_world_body: UnitQuaternion<f64>) -> f64 {
 }
 
 /// Converts a rotation vector to a quaternion. It is valid for any angle, and fast for small ones.
-pub(crate) fn small_turn(angle: Vector3<f64>) -> UnitQuaternion<f64> {
+pub(crate) fn from_rotation_vector(angle: Vector3<f64>) -> UnitQuaternion<f64> {
     let square = angle.norm_squared();
     let series = Quaternion::from_parts(
         1.0 - square * (1.0 / 8.0 - square * (1.0 / 384.0)),
@@ -53,7 +53,7 @@ pub(crate) fn rotation_between(from: UnitQuaternion<f64>, to: UnitQuaternion<f64
 /// Returns the shortest rotation vector that takes the unit vector `from` to the unit vector `to`.
 ///
 /// Opposite vectors define no axis. The result is then a rotation of one radian about -x, which breaks the tie.
-pub(crate) fn turn_between(from: Vector3<f64>, to: Vector3<f64>) -> Vector3<f64> {
+pub(crate) fn rotation_between_directions(from: Vector3<f64>, to: Vector3<f64>) -> Vector3<f64> {
     let axis = from.cross(&to);
     let cosine = from.dot(&to);
     let opposite = cosine < 0.0 && axis.norm_squared() < MIN_AXIS_LENGTH_SQUARED;

@@ -19,11 +19,11 @@ pub(crate) struct MultirotorPreview {
 impl MultirotorPreview {
     /// The predicted position less its reference.
     pub fn position_error(&self) -> Vector3<f64> {
-        self.body.position - self.setpoint.later(0, self.horizon)
+        self.body.position - self.setpoint.derivative_after(0, self.horizon)
     }
 
     /// The predicted velocity less its reference.
     pub fn velocity_error(&self) -> Vector3<f64> {
-        self.body.velocity - self.setpoint.later(1, self.horizon)
+        self.body.velocity - self.setpoint.derivative_after(1, self.horizon)
     }
 }

@@ -59,7 +59,7 @@ fn max_acceleration_towards_wall(distance: f64, speed: f64, gain: f64) -> f64 {
 
 impl Fence {
     /// Returns the same box without a floor, for take-off and landing.
-    pub(crate) fn floorless(mut self) -> Self {
+    pub(crate) fn without_floor(mut self) -> Self {
         self.min.z = -crate::check::HUGE;
         self
     }

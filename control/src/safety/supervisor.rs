@@ -13,7 +13,7 @@ const TAKE_OFF_TIMEOUT: f64 = 3.0;
 
 /// Where the vehicle is, by the evidence that is available before it has been flown.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Footing {
+pub(crate) enum GroundContact {
     #[default]
     Airborne,
     OnGround,
@@ -32,7 +32,7 @@ pub(crate) struct Facts {
     pub obeyed: Option<bool>,
     /// Why the vehicle should not be flown at all: the link objects, or the state cannot be trusted.
     pub objection: Option<Cause>,
-    pub footing: Footing,
+    pub ground_contact: GroundContact,
     /// Whether it is upright, at rest and inside the fence.
     pub fit_for_take_off: bool,
     /// Whether it is upright and in free fall.
@@ -142,14 +142,14 @@ impl Supervisor {
     /// Chooses the first phase, when the vehicle begins to follow our commands.
     fn take_control(&mut self, facts: &Facts) -> Transition {
         self.wants_mission = !self.interrupted && self.settings.auto_start.unwrap_or(facts.obeyed.is_none());
-        if facts.footing == Footing::OnGround {
+        if facts.ground_contact == GroundContact::OnGround {
             self.take_off = self.wants_mission.then_some((facts.t, Cause::Start));
             return Some((Phase::Grounded, Cause::Start));
         }
         // If it is uncertain whether the vehicle is on the ground, the choice must be safe in both cases.
-        self.abort(facts).or(Some(match (facts.footing, self.wants_mission) {
-            (Footing::Uncertain, false) => (Phase::Landing, Cause::GroundUncertain),
-            (Footing::Uncertain, true) if facts.fit_for_take_off && !facts.reference_supplied => {
+        self.abort(facts).or(Some(match (facts.ground_contact, self.wants_mission) {
+            (GroundContact::Uncertain, false) => (Phase::Landing, Cause::GroundUncertain),
+            (GroundContact::Uncertain, true) if facts.fit_for_take_off && !facts.reference_supplied => {
                 (Phase::TakeOff, Cause::Start)
             }
             _ => (self.airborne_phase(), Cause::Start),
@@ -182,7 +182,7 @@ impl Supervisor {
             (_, Some(Order::Land), _) => Some((Landing, Cause::Operator)),
             (_, Some(Order::Hold), _) => Some((Hold, Cause::Operator)),
             (Hold | Landing, Some(Order::Mission), _) => Some((Mission, Cause::Operator)),
-            (Descending, ..) if facts.footing == Footing::OnGround => Some((Landing, Cause::StateBack)),
+            (Descending, ..) if facts.ground_contact == GroundContact::OnGround => Some((Landing, Cause::StateBack)),
             (Descending, ..) => Some((Hold, Cause::StateBack)),
             (Mission, _, Some(cause)) => Some((Hold, cause)),
             (TakeOff | Hold, _, Some(cause)) => Some((Landing, cause)),

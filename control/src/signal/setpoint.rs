@@ -27,7 +27,7 @@ impl Setpoint {
 
     /// Extrapolates the derivative of this `order` by `seconds`, with a Taylor series that holds the snap constant.
     #[inline(always)]
-    pub fn later(&self, order: usize, seconds: f64) -> Vector3<f64> {
+    pub fn derivative_after(&self, order: usize, seconds: f64) -> Vector3<f64> {
         (order..4).rev().fold(self.motion[4], |sum, n| self.motion[n] + sum * (seconds * RECIPROCALS[n - order]))
     }
 
@@ -36,7 +36,7 @@ impl Setpoint {
         if seconds == 0.0 {
             return *self;
         }
-        let motion = std::array::from_fn(|order| self.later(order, seconds));
+        let motion = std::array::from_fn(|order| self.derivative_after(order, seconds));
         Self { motion, yaw: self.yaw + self.yaw_rate * seconds, yaw_rate: self.yaw_rate }
     }
 }

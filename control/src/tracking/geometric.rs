@@ -45,7 +45,7 @@ pub(crate) fn position_control(
     limits: &Limits,
 ) -> ThrustDemand {
     let MultirotorPreview { horizon, lead, setpoint, .. } = preview;
-    let feed_forward = setpoint.later(2, *horizon) + UP - forecast.force[0];
+    let feed_forward = setpoint.derivative_after(2, *horizon) + UP - forecast.force[0];
     let (position_error, velocity_error) = (limited_error(preview.position_error(), gains), preview.velocity_error());
     let [position, velocity] = [gains.position, gains.velocity];
     let feedback = position_error * position.across + velocity_error * velocity.across;
@@ -55,8 +55,8 @@ pub(crate) fn position_control(
     let extra_along = thrust_axis.dot(&extra.xy().cap_magnitude(MAX_COUPLING).push(extra.z));
     ThrustDemand {
         vector: feed_forward - feedback - thrust_axis * extra_along,
-        rate: setpoint.later(3, *horizon) - forecast.force[1],
-        curvature: setpoint.later(4, *lead) - forecast.force[2],
+        rate: setpoint.derivative_after(3, *horizon) - forecast.force[1],
+        curvature: setpoint.derivative_after(4, *lead) - forecast.force[2],
         withheld: Vector3::zeros(),
         tracking_error: velocity_error + position_error * gains.force_blend,
     }

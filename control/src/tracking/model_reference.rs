@@ -59,7 +59,7 @@ impl ModelReferenceControl {
             let scale = system.state_scale.as_ref().map_or(1.0, |scale| scale[row]);
             if row == column { weight / scale.powi(2) } else { 0.0 }
         });
-        let k_e = lyapunov::feedback(reference_a, b, &weights, feedback);
+        let k_e = lyapunov::lqr_with_bandwidth(reference_a, b, &weights, feedback);
         let q = if feedback > 0.0 && system.q.is_none() { &weights } else { &matrices.q };
         let p = lyapunov::solve(&(reference_a - b * &k_e), q).context("linear: the closed loop is not stable")?;
         let norm_times_b = |b_p: &DMatrix<f64>| (b_p * b).singular_values().max();

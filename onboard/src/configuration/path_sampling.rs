@@ -2,9 +2,9 @@
 
 use std::f64::consts::{SQRT_2, TAU};
 
-use dmrac_control::guidance::jet::EASE;
+use dmrac_control::guidance::derivatives::TRANSITION_SECONDS;
 use dmrac_control::guidance::trajectory::Trajectory;
-use dmrac_control::guidance::waypoints::DENSE;
+use dmrac_control::guidance::waypoints::DENSE_INTERVAL;
 
 /// How many samples cover one period, or one transition between steps. They find a sine's peak to within 0.01%.
 const SAMPLES: usize = 512;
@@ -31,18 +31,19 @@ pub(super) fn visit_sample_times(trajectory: &Trajectory, until: f64, visit: &mu
             // An irrational number of periods keeps the samples from falling on the same few phases.
             sample_evenly(0.0, periods.fold(0.0, f64::max) * BEAT_PERIODS * SQRT_2, MAX_SAMPLES);
         }
-        Trajectory::Steps { values, hold } => {
-            (0..=values.len()).for_each(|step| sample_evenly(step as f64 * hold, EASE.min(*hold), SAMPLES))
-        }
+        Trajectory::Steps { values, hold } => (0..=values.len())
+            .for_each(|step| sample_evenly(step as f64 * hold, TRANSITION_SECONDS.min(*hold), SAMPLES)),
         Trajectory::Waypoints(points) => {
             let times = points.times();
             for pair in times.windows(2) {
                 let (span, share) = (pair[1] - pair[0], MAX_SAMPLES / times.len());
-                let least = (MIN_SEGMENT_SAMPLES as f64 * (span / DENSE).min(1.0)).ceil() as usize;
+                let least = (MIN_SEGMENT_SAMPLES as f64 * (span / DENSE_INTERVAL).min(1.0)).ceil() as usize;
                 sample_evenly(pair[0], span, share.clamp(least, SAMPLES));
             }
             // The ramps that start and stop the motion extend beyond the first and the last point.
-            [0.0, times[times.len() - 1]].into_iter().for_each(|end| sample_evenly(end - EASE / 2.0, EASE, SAMPLES));
+            [0.0, times[times.len() - 1]]
+                .into_iter()
+                .for_each(|end| sample_evenly(end - TRANSITION_SECONDS / 2.0, TRANSITION_SECONDS, SAMPLES));
         }
         Trajectory::Sequence(legs) => {
             let mut start = 0.0;
@@ -51,7 +52,7 @@ pub(super) fn visit_sample_times(trajectory: &Trajectory, until: f64, visit: &mu
                 if seconds < 0.0 {
                     break;
                 }
-                let ease = EASE.min(seconds);
+                let ease = TRANSITION_SECONDS.min(seconds);
                 (0..=SAMPLES).for_each(|step| visit(start + ease * step as f64 / SAMPLES as f64));
                 visit_sample_times(&leg.trajectory, seconds, &mut |t| visit(start + t.max(0.0)));
                 // A periodic path may have spent its first period fading in, so a later period is sampled too.

@@ -12,7 +12,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use dmrac_control::dynamics::multirotor::airframe::Airframe;
-use dmrac_control::guidance::jet::{EASE, Jet};
+use dmrac_control::guidance::derivatives::{Derivatives, TRANSITION_SECONDS};
 use dmrac_control::guidance::trajectory::Trajectory;
 use dmrac_control::{Config, GRAVITY};
 use nalgebra::Vector3;
@@ -68,10 +68,12 @@ impl PathSurvey {
     pub fn of(config: &Config, trajectory: &Trajectory, start: Option<&[f64]>) -> Result<Self> {
         let (airframe, ease, known): (_, _, Vec<Option<f64>>) = match (&config.multirotor, start) {
             (None, _) => (None, 0.0, vec![Some(0.0); config.vehicle()?.reference_axes()]),
-            (Some(airframe), Some(start)) => (Some(airframe), EASE, start.iter().copied().map(Some).collect()),
+            (Some(airframe), Some(start)) => {
+                (Some(airframe), TRANSITION_SECONDS, start.iter().copied().map(Some).collect())
+            }
             (Some(airframe), None) => {
                 let height = config.supervisor.ground.map(|ground| ground + config.supervisor.take_off_height);
-                (Some(airframe), EASE, vec![None, None, height])
+                (Some(airframe), TRANSITION_SECONDS, vec![None, None, height])
             }
         };
         let fence = config.supervisor.fence().filter(|_| airframe.is_some());
@@ -107,22 +109,22 @@ impl PathSurvey {
             start_within: Some(home_ranges)
                 .filter(|home_ranges| home_ranges.as_flattened().iter().any(|bound| bound.is_finite())),
         };
-        let mut jets = vec![[0.0; 5]; known.len()];
+        let mut axes_motion = vec![[0.0; 5]; known.len()];
         visit_sample_times(trajectory, f64::INFINITY, &mut |t| {
-            for (axis, jet) in jets.iter_mut().enumerate() {
-                *jet = trajectory.sample(t, axis, home(axis), ease);
+            for (axis, derivatives) in axes_motion.iter_mut().enumerate() {
+                *derivatives = trajectory.sample(t, axis, home(axis), ease);
             }
-            survey.include(&jets, airframe);
+            survey.include(&axes_motion, airframe);
         });
         Ok(survey)
     }
 
-    fn include(&mut self, jets: &[Jet], airframe: Option<&Airframe>) {
-        self.extent.iter_mut().zip(jets).for_each(|(range, jet)| widen(range, jet[0]));
-        let size = |order: usize| jets.iter().map(|jet| jet[order].powi(2)).sum::<f64>().sqrt();
+    fn include(&mut self, axes_motion: &[Derivatives], airframe: Option<&Airframe>) {
+        self.extent.iter_mut().zip(axes_motion).for_each(|(range, derivatives)| widen(range, derivatives[0]));
+        let size = |order: usize| axes_motion.iter().map(|derivatives| derivatives[order].powi(2)).sum::<f64>().sqrt();
         (self.speed, self.acceleration) = (self.speed.max(size(1)), self.acceleration.max(size(2)));
         if let Some((most, airframe)) = self.demands.as_mut().zip(airframe) {
-            let [acceleration, jerk] = [2, 3].map(|order| Vector3::from_fn(|axis, _| jets[axis][order]));
+            let [acceleration, jerk] = [2, 3].map(|order| Vector3::from_fn(|axis, _| axes_motion[axis][order]));
             let force = acceleration + Vector3::z() * GRAVITY;
             most.thrust = most.thrust.max(airframe.mass * force.norm());
             most.tilt = most.tilt.max(force.xy().norm().atan2(force.z));

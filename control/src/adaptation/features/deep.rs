@@ -88,7 +88,7 @@ impl Deep {
 
     /// Multiplies the features by the confidence, so that they fade out far from the training data. This has no effect
     /// on a model without draws.
-    pub fn guarded(self) -> Self {
+    pub fn scaled_by_confidence(self) -> Self {
         self.using_draws(Mode::ScaledByConfidence)
     }
 
@@ -124,7 +124,7 @@ impl Basis for Deep {
         self.mean.average.len()
     }
 
-    fn visit(&mut self, inputs: &[f64], dt: f64) -> f64 {
+    fn observe(&mut self, inputs: &[f64], dt: f64) -> f64 {
         self.seconds_since_confidence_update += dt;
         if self.mode == Mode::ScaledByConfidence && self.seconds_since_confidence_update >= CONFIDENCE_PERIOD {
             let (tolerated, disagreement) = (TOLERANCE * self.training_disagreement, self.disagreement(inputs));

@@ -13,7 +13,7 @@ mod radial;
 mod structured;
 
 pub use deep::Deep;
-pub(crate) use radial::{Local, Radial, spread_evenly};
+pub(crate) use radial::{NormalisedInputs, Radial, low_discrepancy_points};
 pub(crate) use structured::Structured;
 
 use super::spec::InputSpec;
@@ -28,7 +28,7 @@ pub trait Basis: Send {
     ///
     /// Returns the confidence in the basis at these inputs. That is 1 unless a learned basis is far from its training
     /// data, where it falls towards 0.
-    fn visit(&mut self, _inputs: &[f64], _dt: f64) -> f64 {
+    fn observe(&mut self, _inputs: &[f64], _dt: f64) -> f64 {
         1.0
     }
 
@@ -87,9 +87,9 @@ impl Features {
         Layout { linear: self.linear.len(), basis: self.basis.as_ref().map_or(0, |basis| basis.count()) }
     }
 
-    /// Calls [`Basis::visit`], and returns its confidence. Without a basis the confidence is 1.
-    pub fn visit(&mut self, inputs: &[f64], dt: f64) -> f64 {
-        self.basis.as_mut().map_or(1.0, |basis| basis.visit(inputs, dt))
+    /// Calls [`Basis::observe`], and returns its confidence. Without a basis the confidence is 1.
+    pub fn observe(&mut self, inputs: &[f64], dt: f64) -> f64 {
+        self.basis.as_mut().map_or(1.0, |basis| basis.observe(inputs, dt))
     }
 
     /// Writes `φ(inputs)` to `phi`, which must have [`Layout::terms`] entries.

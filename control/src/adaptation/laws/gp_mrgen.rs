@@ -67,15 +67,15 @@ impl GaussianProcess {
         }
     }
 
-    fn bump(&self, slot: usize, z: &DVector<f64>) -> f64 {
-        Radial::bump(self.points.column(slot).as_slice(), z.as_slice(), self.width)
+    fn gaussian(&self, slot: usize, z: &DVector<f64>) -> f64 {
+        Radial::gaussian(self.points.column(slot).as_slice(), z.as_slice(), self.width)
     }
 
     /// Fills the kernels at `z` and their projection, and returns the part of `k(z,z)` that the basis misses.
     fn novelty(&mut self, z: &DVector<f64>) -> f64 {
         self.radial[0] = 1.0;
         for slot in 0..self.filled {
-            self.radial[1 + slot] = self.bump(slot, z);
+            self.radial[1 + slot] = self.gaussian(slot, z);
             self.kernels[slot] = OFFSET + self.radial[1 + slot];
         }
         self.projection.gemv(1.0, &self.inverse_gram, &self.kernels, 0.0);
@@ -155,7 +155,7 @@ impl OutputLayer for GaussianProcess {
     fn predict(&self, z: &DVector<f64>, out: &mut [f64]) {
         out.fill(0.0);
         for slot in 0..self.filled {
-            let kernel = OFFSET + self.bump(slot, z);
+            let kernel = OFFSET + self.gaussian(slot, z);
             out.iter_mut().zip(&self.alpha.row(slot)).for_each(|(out, alpha)| *out += kernel * alpha);
         }
     }

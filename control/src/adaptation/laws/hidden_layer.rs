@@ -6,7 +6,7 @@
 use nalgebra::{DMatrix, DVector, DVectorView};
 
 use super::{Law, Memory};
-use crate::adaptation::features::{Features, Local, spread_evenly};
+use crate::adaptation::features::{Features, NormalisedInputs, low_discrepancy_points};
 use crate::adaptation::layers::gradient::Gradient;
 use crate::adaptation::layers::{LayerSetup, OutputLayer, Step};
 use crate::math::projection::project_columns;
@@ -18,7 +18,7 @@ pub(super) const LAW: Law = Law {
     name: "mrac-shl",
     about: "MRAC with a single hidden layer",
     memory: Memory::Weights,
-    features: |context, _, _| Features::default().with_basis(Local::new(context.spec)),
+    features: |context, _, _| Features::default().with_basis(NormalisedInputs::new(context.spec)),
     layer: |setup| Box::new(HiddenLayer::new(setup)),
 };
 
@@ -37,7 +37,7 @@ impl HiddenLayer {
         let spread = setup.gain("spread", 0.3, "size of the initial inner weights");
         Self {
             outer: Gradient::new(setup, 1 + neurons).leaky(setup),
-            inner: DMatrix::from_iterator(inputs, neurons, spread_evenly(neurons, inputs)) * spread,
+            inner: DMatrix::from_iterator(inputs, neurons, low_discrepancy_points(neurons, inputs)) * spread,
             inner_rate: setup.gain(
                 "inner_rate",
                 1.0 / setup.channel.error_gain,

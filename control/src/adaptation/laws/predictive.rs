@@ -10,7 +10,7 @@ pub(super) const LAW: Law = Law {
     about: "a Kalman filter on the weights of Bayesian deep features (the default)",
     memory: Memory::Deep { labels: Labels::Measured, bayesian: true, keeps_weights: true },
     features: |context, model, _| match model.map(Deep::new) {
-        Some(deep) if context.adaptation.posterior => context.linear_features().with_basis(deep.guarded()),
+        Some(deep) if context.adaptation.posterior => context.linear_features().with_basis(deep.scaled_by_confidence()),
         Some(deep) => context.linear_features().with_basis(deep),
         None => context.linear_features(),
     },

@@ -57,8 +57,8 @@ pub struct Airframe {
     pub max_angular_acceleration: Vector3<f64>,
     /// The limits on the RMS change of the command from one tick to the next, above which the gains are lowered. The
     /// first is for the angular acceleration, in rad/s², and the second for the thrust divided by the mass, in m/s².
-    #[serde(default = "default_max_command_change")]
-    pub max_roughness: [f64; 2],
+    #[serde(rename = "max_roughness", default = "default_max_command_change")]
+    pub max_command_change: [f64; 2],
     /// A lower bound on the standard deviation of the measured velocity's noise, in m/s.
     #[serde(default = "default_noise")]
     pub velocity_noise: f64,
@@ -129,7 +129,7 @@ impl Airframe {
         self.max_angular_acceleration
             .iter()
             .try_for_each(|limit| check::positive("max_angular_acceleration", *limit))?;
-        self.max_roughness.iter().try_for_each(|limit| check::positive("max_roughness", *limit))?;
+        self.max_command_change.iter().try_for_each(|limit| check::positive("max_roughness", *limit))?;
         self.inertia.iter().flatten().try_for_each(|moment| check::positive("inertia", *moment))?;
         for (key, lag) in [("rate_lag", self.rate_lag), ("attitude_lag", self.attitude_lag)] {
             lag.into_iter().try_for_each(|lag| check::within(key, lag, 0.002, 1.0))?;

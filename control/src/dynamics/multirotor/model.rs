@@ -14,7 +14,7 @@ use super::body::{Accelerations, Body, UP};
 use super::inputs::FeatureInputs;
 use crate::dynamics::actuator::Lag;
 use crate::dynamics::{Dynamics, NOMINAL_PERIOD};
-use crate::math::rotation::{rotation_between, small_turn};
+use crate::math::rotation::{from_rotation_vector, rotation_between};
 use crate::signal::{Outputs, States};
 
 pub(crate) struct MultirotorModel {
@@ -42,7 +42,7 @@ impl Dynamics for MultirotorModel {
     fn step(&mut self, body: &mut Body, command: &[f64], residual: &[f64], lag: Lag, dt: f64) -> Outputs {
         let residual = Accelerations::from_outputs(residual);
         let midway_rate = body.body_rate + (body.torque + residual.rotation) * (dt / 2.0);
-        body.q_world_body *= small_turn((body.body_rate + midway_rate * 2.0) * (dt / 6.0));
+        body.q_world_body *= from_rotation_vector((body.body_rate + midway_rate * 2.0) * (dt / 6.0));
 
         let demand = self.autopilot.demand(body, midway_rate, &command[1..]);
         let torque = Vector3::from_fn(|axis, _| lag.follow(&mut body.torque[axis], demand[axis]));
@@ -53,7 +53,7 @@ impl Dynamics for MultirotorModel {
         body.position += (body.velocity + velocity_change / 2.0) * dt;
         body.velocity += velocity_change;
         body.body_rate += (rotation + residual.rotation) * dt;
-        body.q_world_body *= small_turn((body.body_rate * 2.0 + midway_rate) * (dt / 6.0));
+        body.q_world_body *= from_rotation_vector((body.body_rate * 2.0 + midway_rate) * (dt / 6.0));
         Accelerations { force, rotation }.outputs()
     }
 
@@ -82,7 +82,7 @@ impl Dynamics for MultirotorModel {
         let Accelerations { force: velocity, rotation: body_rate } = Accelerations::from_outputs(rates);
         body.position += (measured.position - body.position) * share + (velocity - body.velocity) * (dt / 2.0);
         let attitude_error = rotation_between(body.q_world_body, measured.q_world_body);
-        body.q_world_body *= small_turn(attitude_error * share + (body_rate - body.body_rate) * (dt / 2.0));
+        body.q_world_body *= from_rotation_vector(attitude_error * share + (body_rate - body.body_rate) * (dt / 2.0));
         body.q_world_body.renormalize_fast();
         (body.velocity, body.body_rate) = (velocity, body_rate);
     }

@@ -50,7 +50,7 @@ pub enum Mismatch {
 
 /// What the autopilot measures at one instant.
 #[derive(Clone, Copy, Debug)]
-pub struct Inertial {
+pub struct AutopilotSample {
     /// The time of the measurement, in seconds.
     pub t: f64,
     /// The autopilot's estimate of the attitude, in its own world frame.
@@ -73,7 +73,7 @@ pub struct Agreement {
 
 impl Agreement {
     /// Compares the feed's `fix` with the autopilot's measurement for the same instant. All values must be finite.
-    pub fn update(&mut self, fix: &Fix, autopilot: &Inertial) {
+    pub fn update(&mut self, fix: &Fix, autopilot: &AutopilotSample) {
         let elapsed = self.last_time.replace(autopilot.t).map(|last| autopilot.t - last);
         let dt = elapsed.filter(|dt| *dt > 0.0 && *dt < MAX_STEP);
         self.rotation.update(fix.pose.q_world_body, autopilot, dt);

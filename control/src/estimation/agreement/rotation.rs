@@ -17,7 +17,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 
-use super::{Inertial, Mismatch};
+use super::{AutopilotSample, Mismatch};
 use crate::math::low_pass::smoothing_factor;
 
 /// The feed disagrees if a residual exceeds this many radians, which is 10°. An autopilot's tilt is good to a few
@@ -172,7 +172,7 @@ impl RotationCheck {
     }
 
     /// `dt` is the seconds since the previous sample, or `None` for the first sample and after a gap.
-    pub fn update(&mut self, feed: Attitude, autopilot: &Inertial, dt: Option<f64>) {
+    pub fn update(&mut self, feed: Attitude, autopilot: &AutopilotSample, dt: Option<f64>) {
         let up = autopilot.q_world_body.inverse_transform_vector(&Vector3::z());
         let step = dt.map(|dt| Step { dt, alpha: smoothing_factor(TIME_CONSTANT.recip(), dt) });
         self.as_given.update(feed, up, autopilot.body_rate, step);

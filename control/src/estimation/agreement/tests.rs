@@ -34,7 +34,7 @@ fn run_check(
     motion: impl Fn(f64) -> (Attitude, Vector3<f64>),
     mistake: Mistake,
     latency: f64,
-    corrupt: impl Fn(u32, &mut Inertial),
+    corrupt: impl Fn(u32, &mut AutopilotSample),
 ) -> Vec<Mismatch> {
     let start = agreement.last_time.unwrap_or(0.0) + 1.0;
     let step = |tick: u32| {
@@ -42,7 +42,8 @@ fn run_check(
         let ((q_world_body, velocity), (late_attitude, late_velocity)) = (motion(t), motion(t - latency));
         let body_rate = (motion(t - 0.01).0.inverse() * q_world_body).scaled_axis() / 0.01;
         let (horizontal_velocity, vertical_velocity) = (Some(velocity.xy()), Some(velocity.z));
-        let mut inertial = Inertial { t: start + t, q_world_body, body_rate, horizontal_velocity, vertical_velocity };
+        let mut inertial =
+            AutopilotSample { t: start + t, q_world_body, body_rate, horizontal_velocity, vertical_velocity };
         corrupt(tick, &mut inertial);
         let (q_world_body, velocity) = mistake(late_attitude, late_velocity);
         agreement
@@ -80,7 +81,7 @@ fn a_rotated_world_frame_a_late_feed_and_a_slightly_tilted_object_agree_even_in_
 
 #[test]
 fn outliers_and_a_drifting_velocity_of_the_autopilot_raise_nothing() {
-    let corrupt = |tick: u32, inertial: &mut Inertial| {
+    let corrupt = |tick: u32, inertial: &mut AutopilotSample| {
         inertial.vertical_velocity = inertial.vertical_velocity.map(|v| v + 0.002 * f64::from(tick));
         match tick {
             200 => inertial.body_rate.x = 1e6,

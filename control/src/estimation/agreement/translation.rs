@@ -16,7 +16,7 @@
 
 use nalgebra::{Matrix3, Vector3};
 
-use super::{Inertial, Mismatch, heading_offset};
+use super::{AutopilotSample, Mismatch, heading_offset};
 use crate::estimation::pose::Fix;
 use crate::math::low_pass::smoothing_factor;
 use crate::math::timer::Timer;
@@ -167,7 +167,7 @@ impl TranslationCheck {
     }
 
     /// `dt` is the seconds since the previous sample, or `None` for the first sample and after a gap.
-    pub fn update(&mut self, fix: &Fix, autopilot: &Inertial, dt: Option<f64>) {
+    pub fn update(&mut self, fix: &Fix, autopilot: &AutopilotSample, dt: Option<f64>) {
         let Some((vertical, dt)) = autopilot.vertical_velocity.zip(dt) else {
             self.moments = None;
             return;

@@ -6,8 +6,8 @@
 //! too far from a sample until none does.
 
 use super::knots::Knot;
-use super::{DENSE, knots};
-use crate::guidance::jet::{Jet, constant};
+use super::{DENSE_INTERVAL, knots};
+use crate::guidance::derivatives::{Derivatives, constant};
 
 /// The initial spacing of the knots among dense samples, in seconds. Rounding to millimetres then causes a jerk of
 /// about 2 m/s³, and the quintics still follow a turn of 5 rad/s to a tenth of a millimetre. The value is just under
@@ -33,7 +33,7 @@ pub(super) struct Axis {
 /// They are every sparse waypoint, both ends of each run of dense samples, and evenly spaced samples within the run.
 fn initial_knot_indices(times: &[f64]) -> Vec<usize> {
     let (mut indices, mut run_start) = (Vec::new(), 0);
-    for run in times.chunk_by(|earlier, later| later - earlier < DENSE) {
+    for run in times.chunk_by(|earlier, later| later - earlier < DENSE_INTERVAL) {
         let (end_time, mut last_knot_time) = (run[run.len() - 1], f64::MIN);
         for (index, t) in run.iter().enumerate() {
             let is_due = t - last_knot_time >= INITIAL_KNOT_SPACING && end_time - t >= INITIAL_KNOT_SPACING / 2.0;
@@ -73,7 +73,7 @@ impl Axis {
 
     /// Returns the spline whose knots are the waypoints with these `indices`.
     fn with_knots_at(times: &[f64], values: &[f64], indices: &[usize]) -> Self {
-        let dense: Vec<bool> = indices[1..].iter().map(|end| times[*end] - times[end - 1] < DENSE).collect();
+        let dense: Vec<bool> = indices[1..].iter().map(|end| times[*end] - times[end - 1] < DENSE_INTERVAL).collect();
         let (times, values): (Vec<f64>, Vec<f64>) = indices.iter().map(|index| (times[*index], values[*index])).unzip();
         Self { knots: knots::minimum_jerk(&times, &values, &dense), times }
     }
@@ -87,7 +87,7 @@ impl Axis {
     }
 
     /// Evaluates the spline at the time `t`. It is constant before the first knot and after the last.
-    pub fn sample(&self, t: f64) -> Jet {
+    pub fn sample(&self, t: f64) -> Derivatives {
         match self.times.partition_point(|time| *time <= t) {
             0 => constant(self.first_knot().value),
             passed if passed == self.times.len() => constant(self.last_knot().value),
@@ -96,7 +96,7 @@ impl Axis {
     }
 
     /// Evaluates the quintic that matches the value, velocity and acceleration at both ends of `segment`.
-    fn sample_segment(&self, segment: usize, t: f64) -> Jet {
+    fn sample_segment(&self, segment: usize, t: f64) -> Derivatives {
         let (start, end) = (self.knots[segment], self.knots[segment + 1]);
         let duration = self.times[segment + 1] - self.times[segment];
         // The polynomial is in the normalised time `s`, which runs from 0 to 1, and `cN` is the coefficient of `s^N`.

@@ -16,7 +16,7 @@
 use arrayvec::ArrayVec;
 use nalgebra::{Matrix2, Vector2};
 
-use super::DENSE;
+use super::DENSE_INTERVAL;
 use super::quadratic_program::{self, Constraints};
 
 /// The number of Gauss–Seidel sweeps. Each removes about a fifth of the slowest error, so under 1% of it is left.
@@ -119,7 +119,7 @@ fn segment_bounds(times: &[f64], guess: &[Knot], dense: &[bool]) -> Vec<Bound> {
     let mut first = 0;
     for equal_values in guess.chunk_by(|a, b| a.value == b.value) {
         let last = first + equal_values.len() - 1;
-        if times[last] - times[first] >= DENSE {
+        if times[last] - times[first] >= DENSE_INTERVAL {
             bounds[first..last].fill(Bound::Rest);
         }
         first = last + 1;

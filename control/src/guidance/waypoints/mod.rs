@@ -5,8 +5,8 @@
 //!
 //! - *Sparse* waypoints are places to visit. The path passes exactly through them and never overshoots one. It starts
 //!   and ends at rest, and it rests between equal values.
-//! - *Dense* waypoints, less than [`DENSE`] apart, are samples of a curve, and the path reconstructs that curve. It may
-//!   deviate from a sample by about the rounding error, and a smooth peak may lie between two samples.
+//! - *Dense* waypoints, less than [`DENSE_INTERVAL`] apart, are samples of a curve, and the path reconstructs that
+//!   curve. It may deviate from a sample by about the rounding error, and a smooth peak may lie between two samples.
 
 mod axis;
 mod knots;
@@ -19,13 +19,13 @@ use serde::Deserialize;
 
 use self::axis::Axis;
 use self::knots::Knot;
-use super::jet::{EASE, Jet};
+use super::derivatives::{Derivatives, TRANSITION_SECONDS};
 use crate::check;
 
 /// The most waypoints in one path. It bounds the memory and the time to fit, and allows 2.7 hours at 100 Hz.
 pub const MAX_WAYPOINTS: usize = 1_000_000;
 /// Waypoints less than this many seconds apart are samples of a curve. A multirotor cannot start and stop so quickly.
-pub const DENSE: f64 = 0.25;
+pub const DENSE_INTERVAL: f64 = 0.25;
 /// The shortest time between two waypoints, in seconds. The derivatives divide by powers of that time.
 const MIN_INTERVAL: f64 = 1e-4;
 /// A sampled curve may start or end in motion. A multirotor then speeds up or slows down with about this jerk, in m/s³,
@@ -55,7 +55,9 @@ impl TryFrom<Vec<Vec<f64>>> for Waypoints {
             anyhow::bail!("the time {} is not at least 0.1 ms after the one before it", table[before + 1]);
         }
         let axes: Vec<Axis> = table.column_iter().skip(1).map(|values| Axis::fit(&times, values.as_slice())).collect();
-        let ramp = |end: fn(&Axis) -> Knot| ramp_seconds(axes.iter().map(end)).min(EASE).min(times[times.len() - 1]);
+        let ramp = |end: fn(&Axis) -> Knot| {
+            ramp_seconds(axes.iter().map(end)).min(TRANSITION_SECONDS).min(times[times.len() - 1])
+        };
         Ok(Self { start_ramp: ramp(Axis::first_knot), end_ramp: ramp(Axis::last_knot), times, axes })
     }
 }
@@ -74,7 +76,7 @@ fn ramp_seconds(knots: impl Iterator<Item = Knot> + Clone) -> f64 {
 ///
 /// The rate of `τ` rises from 0 to 1 as a smoothstep, over `duration` seconds centred on `t = 0`. So `τ` is zero before
 /// the ramp, and equals `t` at its end.
-fn ramped_time(t: f64, duration: f64) -> Jet {
+fn ramped_time(t: f64, duration: f64) -> Derivatives {
     let s = (t / duration + 0.5).max(0.0);
     if s == 0.0 {
         return [0.0; 5];
@@ -100,7 +102,7 @@ impl Waypoints {
     }
 
     /// Returns the value and the derivatives of one axis, `t` seconds after the first waypoint.
-    pub fn sample(&self, t: f64, axis: usize) -> Jet {
+    pub fn sample(&self, t: f64, axis: usize) -> Derivatives {
         self.axes[axis].sample(t)
     }
 
@@ -108,7 +110,7 @@ impl Waypoints {
     ///
     /// A curve that starts in motion sets out half a ramp before time zero, and is on schedule half a ramp after it.
     /// One that ends in motion arrives half a ramp late. The shape of the path does not change.
-    pub fn sample_from_rest(&self, t: f64, axis: usize) -> Jet {
+    pub fn sample_from_rest(&self, t: f64, axis: usize) -> Derivatives {
         let end = self.times[self.times.len() - 1];
         let [warped, d1, d2, d3, d4] = if self.start_ramp > 0.0 && t < self.start_ramp / 2.0 {
             ramped_time(t, self.start_ramp)

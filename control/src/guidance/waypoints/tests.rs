@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 use super::axis::FIT_TOLERANCE;
 use super::knots::ROUNDING_ALLOWANCE;
 use super::*;
-use crate::guidance::jet::constant;
+use crate::guidance::derivatives::constant;
 
 /// Fits a path of one axis to pairs of a time and a value.
 fn path(points: &[(f64, f64)]) -> Waypoints {

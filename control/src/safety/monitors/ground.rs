@@ -10,13 +10,13 @@
 
 use nalgebra::Vector3;
 
-use super::motion::Motion;
+use super::motion::MotionMonitor;
 use crate::GRAVITY;
 use crate::dynamics::multirotor::body::Body;
 use crate::math::low_pass::smoothing_factor;
 use crate::math::timer::Timer;
 use crate::safety::settings::Settings;
-use crate::safety::supervisor::Footing;
+use crate::safety::supervisor::GroundContact;
 use crate::status::{Alert, Alerts};
 
 // The configured ground.
@@ -96,12 +96,12 @@ enum Stage {
     /// The thrust has been rising for this many seconds, and the vehicle has not yet moved.
     AwaitingLiftOff { seconds: f64 },
     /// The thrust is being ramped down, or has reached zero.
-    Settling { seconds: f64, contact: Contact },
+    Settling { seconds: f64, start: SettlingStart },
 }
 
 /// How the state estimate looked when settling began. It must stay that way, or the vehicle is in the air.
 #[derive(Clone, Copy)]
-enum Contact {
+enum SettlingStart {
     /// The estimate stopped descending, at this `z` in metres.
     Stopped { z: f64 },
     /// The estimate missed the impact, and goes on descending with this negative `vertical_velocity`, in m/s.
@@ -153,19 +153,19 @@ impl GroundMonitor {
     ///
     /// `landed` is the autopilot's own report, if it gives one. It overrules the configured ground, because an
     /// autopilot measures z from an origin of its own.
-    pub fn footing(&self, z: f64, landed: Option<bool>, motion: &Motion) -> Footing {
+    pub fn contact(&self, z: f64, landed: Option<bool>, motion: &MotionMonitor) -> GroundContact {
         match (landed, self.ground_z.map(|ground_z| z - ground_z)) {
-            (Some(true), _) => Footing::OnGround,
-            (None, Some(height)) if (-GROUND_TOLERANCE..CONTACT_HEIGHT).contains(&height) => Footing::OnGround,
-            (None, Some(..0.0)) if motion.resting_for > 0.0 => Footing::Uncertain,
-            _ => Footing::Airborne,
+            (Some(true), _) => GroundContact::OnGround,
+            (None, Some(height)) if (-GROUND_TOLERANCE..CONTACT_HEIGHT).contains(&height) => GroundContact::OnGround,
+            (None, Some(..0.0)) if motion.is_at_rest() => GroundContact::Uncertain,
+            _ => GroundContact::Airborne,
         }
     }
 
     /// Returns whether the ground may be supporting a vehicle that is being flown.
     ///
     /// Adaptation must then pause, or it would learn the ground's force as a residual.
-    pub fn may_be_supported(&mut self, z: f64, landed: Option<bool>, motion: &Motion, dt: f64) -> bool {
+    pub fn may_be_supported(&mut self, z: f64, landed: Option<bool>, motion: &MotionMonitor, dt: f64) -> bool {
         if self.ground_z.is_some_and(|ground_z| z < ground_z - GROUND_TOLERANCE) {
             self.discard_configured_ground();
         }
@@ -174,7 +174,7 @@ impl GroundMonitor {
         let in_experiment = !matches!(self.stage, Stage::Inactive);
         let seconds_at_ground_level = self.at_ground_level.run(at_ground_level && !in_experiment, dt);
         self.alerts.raise_if(seconds_at_ground_level > GROUND_LEVEL_ALERT_SECONDS, Alert::AtGroundLevel);
-        in_experiment || at_ground_level || (landed == Some(true) && motion.resting_for > 0.0)
+        in_experiment || at_ground_level || (landed == Some(true) && motion.is_at_rest())
     }
 
     fn discard_configured_ground(&mut self) {
@@ -187,7 +187,7 @@ impl GroundMonitor {
     }
 
     /// Starts a new phase of flight at `position`, which ends any experiment that is in progress.
-    pub fn begin(&mut self, taking_off: bool, position: Vector3<f64>) {
+    pub fn begin_phase(&mut self, taking_off: bool, position: Vector3<f64>) {
         if self.awaits_lift_off() {
             self.extra_thrust = 0.0;
         }
@@ -206,7 +206,7 @@ impl GroundMonitor {
     /// Raises the extra thrust until lift-off, and lets it decay afterwards. Call it in every phase of flight.
     ///
     /// Returns whether the take-off has timed out and must be aborted.
-    pub fn follow_take_off(&mut self, z: f64, motion: &Motion, dt: f64) -> bool {
+    pub fn follow_take_off(&mut self, z: f64, motion: &MotionMonitor, dt: f64) -> bool {
         let Stage::AwaitingLiftOff { seconds } = &mut self.stage else {
             self.seconds_since_lift_off += dt;
             let speed_up = (motion.velocity.z / FAST_CLIMB_SPEED).max(1.0).powi(2);
@@ -231,7 +231,7 @@ impl GroundMonitor {
         body: &Body,
         reference_z: f64,
         landed: Option<bool>,
-        motion: &Motion,
+        motion: &MotionMonitor,
         dt: f64,
     ) -> bool {
         let (z, vertical_velocity) = (body.position.z, motion.velocity.z);
@@ -239,26 +239,26 @@ impl GroundMonitor {
         let low_thrust_seconds =
             self.low_thrust.run(body.thrust < LOW_THRUST_FRACTION * GRAVITY && descends_slowly, dt);
         let has_stopped = vertical_velocity.abs() < self.speed_tolerance();
-        let (seconds, contact) = match self.stage {
+        let (seconds, start) = match self.stage {
             Stage::Inactive if has_stopped && z - reference_z > MIN_HEIGHT_ABOVE_REFERENCE => {
-                (0.0, Contact::Stopped { z })
+                (0.0, SettlingStart::Stopped { z })
             }
             Stage::Inactive if low_thrust_seconds > LOW_THRUST_SECONDS => {
-                (0.0, Contact::StillDescending { vertical_velocity })
+                (0.0, SettlingStart::StillDescending { vertical_velocity })
             }
             Stage::Inactive => return false,
-            Stage::Settling { seconds, mut contact } if self.is_unchanged(contact, z, vertical_velocity) => {
-                if let Contact::Stopped { z: stopped_z } = &mut contact {
+            Stage::Settling { seconds, mut start } if self.is_unchanged(start, z, vertical_velocity) => {
+                if let SettlingStart::Stopped { z: stopped_z } = &mut start {
                     *stopped_z += smoothing_factor(HEIGHT_DRIFT_BANDWIDTH, dt) * (z - *stopped_z);
                 }
-                (seconds + dt, contact)
+                (seconds + dt, start)
             }
             Stage::Settling { .. } | Stage::AwaitingLiftOff { .. } => {
                 (self.stage, self.low_thrust) = (Stage::Inactive, Timer::default());
                 return false;
             }
         };
-        self.stage = Stage::Settling { seconds, contact };
+        self.stage = Stage::Settling { seconds, start };
 
         let at_ground_level = self.ground_z.is_none_or(|ground_z| (z - ground_z).abs() < GROUND_TOLERANCE);
         let confirmed = landed.unwrap_or(at_ground_level);
@@ -270,14 +270,14 @@ impl GroundMonitor {
         touched_down
     }
 
-    /// Returns whether a settling vehicle still moves as it did at `contact`, which shows that the ground supports it.
-    fn is_unchanged(&self, contact: Contact, z: f64, vertical_velocity: f64) -> bool {
-        match contact {
-            Contact::Stopped { z: stopped_z } => {
+    /// Returns whether a settling vehicle still moves as it did at `start`, which shows that the ground supports it.
+    fn is_unchanged(&self, start: SettlingStart, z: f64, vertical_velocity: f64) -> bool {
+        match start {
+            SettlingStart::Stopped { z: stopped_z } => {
                 vertical_velocity.abs() < self.speed_tolerance()
                     && (z - stopped_z).abs() < self.tolerance_factor() * MAX_SETTLING_DISPLACEMENT
             }
-            Contact::StillDescending { vertical_velocity: initial } => {
+            SettlingStart::StillDescending { vertical_velocity: initial } => {
                 (vertical_velocity - initial).abs() < self.speed_tolerance()
             }
         }
@@ -290,7 +290,7 @@ impl GroundMonitor {
 
     /// Returns the factor on the tolerances. The cube keeps it near one until most of the thrust has gone.
     fn tolerance_factor(&self) -> f64 {
-        1.0 + (ZERO_THRUST_TOLERANCE_FACTOR - 1.0) * self.share_of_idle().powi(3)
+        1.0 + (ZERO_THRUST_TOLERANCE_FACTOR - 1.0) * self.ramp_down_progress().powi(3)
     }
 
     /// Returns whether a take-off has begun and the vehicle has not yet moved.
@@ -315,7 +315,7 @@ impl GroundMonitor {
 
     /// Returns the progress of the ramp down. At 0 the controller's command applies, and at 1 the thrust and the
     /// steering are zero.
-    pub fn share_of_idle(&self) -> f64 {
+    pub fn ramp_down_progress(&self) -> f64 {
         match self.stage {
             Stage::Settling { seconds, .. } => (seconds / self.ramp_seconds).min(1.0),
             Stage::Inactive | Stage::AwaitingLiftOff { .. } => 0.0,

@@ -1,7 +1,7 @@
 //! Screens a linear plant's states for outliers, and watches for divergence and lasting saturation.
 
 use crate::dynamics::linear::model::difference;
-use crate::estimation::outliers::{FIRST_STATES, Gate, Sample};
+use crate::estimation::outliers::{FIRST_STATES, InnovationGate, SampleClass};
 use crate::math::low_pass::smoothing_factor;
 use crate::signal::{MAX_STATES, States};
 use crate::status::{Alert, Alerts};
@@ -24,7 +24,7 @@ pub(crate) struct LinearMonitor {
     /// The typical size of each state, and the standard deviation of its measurement.
     scales: States,
     noise: f64,
-    gates: [Gate; MAX_STATES],
+    gates: [InnovationGate; MAX_STATES],
     /// The number of states so far. It stops counting at 255.
     states: u8,
     /// The largest [`Self::scaled_size`] of the reference so far.
@@ -35,7 +35,7 @@ pub(crate) struct LinearMonitor {
 
 impl LinearMonitor {
     pub fn new(scales: States, noise: f64) -> Self {
-        let gates = [Gate::default(); MAX_STATES];
+        let gates = [InnovationGate::default(); MAX_STATES];
         Self { alerts: Alerts::default(), scales, noise, gates, states: 0, peak_reference: 0.0, saturated: 0.0 }
     }
 
@@ -55,15 +55,15 @@ impl LinearMonitor {
         (self.alerts, self.states) = (Alerts::default(), self.states.saturating_add(1));
         let mut jumped = false;
         for (((x, predicted), gate), scale) in x.iter_mut().zip(predicted).zip(&mut self.gates).zip(&self.scales) {
-            match gate.judge((*x - predicted).abs(), NOISE_FLOOR * self.noise + RATE_FLOOR * scale * dt, dt) {
-                Sample::Outlier => *x = *predicted,
-                Sample::Jump | Sample::Unchecked => jumped |= dt > 0.0 && !gate.is_continuous(),
-                Sample::Plausible => {}
+            match gate.classify((*x - predicted).abs(), NOISE_FLOOR * self.noise + RATE_FLOOR * scale * dt, dt) {
+                SampleClass::Outlier => *x = *predicted,
+                SampleClass::Jump | SampleClass::Unchecked => jumped |= dt > 0.0 && !gate.is_continuous(),
+                SampleClass::Plausible => {}
             }
             self.alerts.raise_if(gate.has_recovered(), Alert::Outlier);
         }
         if jumped {
-            self.gates.iter_mut().for_each(Gate::distrust_prediction);
+            self.gates.iter_mut().for_each(InnovationGate::distrust_prediction);
         }
         jumped
     }

@@ -24,13 +24,11 @@ const MIN_FALL_HEIGHT: f64 = 0.05;
 
 /// The filtered motion of the vehicle, and what it shows.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Motion {
+pub(crate) struct MotionMonitor {
     /// The filtered velocity in the world frame, in m/s.
     pub velocity: Vector3<f64>,
     /// Whether the vehicle is falling.
     pub falling: bool,
-    /// The seconds for which the vehicle has been at rest, or zero if it is moving.
-    pub resting_for: f64,
     /// The filtered body rate, in rad/s.
     body_rate: Vector3<f64>,
     resting: Timer,
@@ -40,7 +38,7 @@ pub(crate) struct Motion {
     started: bool,
 }
 
-impl Motion {
+impl MotionMonitor {
     /// Takes the measured state, `dt` seconds after the previous one.
     pub fn update(&mut self, body: &Body, dt: f64) {
         if !std::mem::replace(&mut self.started, true) {
@@ -52,12 +50,22 @@ impl Motion {
         self.velocity += (body.velocity - self.velocity) * alpha;
         self.body_rate += (body.body_rate - self.body_rate) * alpha;
         let at_rest = self.velocity.norm() < MAX_REST_SPEED && self.body_rate.norm() < MAX_REST_BODY_RATE;
-        self.resting_for = self.resting.run(at_rest, dt);
+        self.resting.run(at_rest, dt);
 
         let fall_seconds = self.accelerating_down.run(vertical_acceleration < -MIN_FALL_ACCELERATION, dt);
         if fall_seconds == 0.0 {
             self.fall_start_z = body.position.z;
         }
         self.falling = fall_seconds >= MIN_FALL_SECONDS && self.fall_start_z - body.position.z > MIN_FALL_HEIGHT;
+    }
+
+    /// Returns the seconds for which the vehicle has been at rest, or zero if it is moving.
+    pub fn seconds_at_rest(&self) -> f64 {
+        self.resting.seconds()
+    }
+
+    /// Returns whether the vehicle is at rest.
+    pub fn is_at_rest(&self) -> bool {
+        self.seconds_at_rest() > 0.0
     }
 }

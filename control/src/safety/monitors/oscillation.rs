@@ -214,8 +214,8 @@ impl OscillationMonitor {
         let has_acceleration = reference.motion[2] != Vector3::zeros();
         let reference_thrust = if has_acceleration { reference.motion[2] } else { self.agility.acceleration } + UP;
         // A vector `T` rotates at `T × T' / |T|²`. Both divisors are bounded below, for a reference in free fall.
-        let reference_rate =
-            reference_thrust.cross(&reference.later(3, RATE_LOOP_LAG)) / reference_thrust.norm_squared().max(GRAVITY);
+        let reference_rate = reference_thrust.cross(&reference.derivative_after(3, RATE_LOOP_LAG))
+            / reference_thrust.norm_squared().max(GRAVITY);
         let reference_axis = reference_thrust / reference_thrust.norm().max(1.0);
 
         let commanded_rate = body.body_rate + commanded * RATE_LOOP_LAG;
@@ -226,12 +226,12 @@ impl OscillationMonitor {
     }
 
     /// Updates the measure of turbulence with the measured force residual, in m/s², of the last `dt` seconds.
-    pub fn observe_air(&mut self, residual: Vector3<f64>, dt: f64) {
+    pub fn observe_turbulence(&mut self, residual: Vector3<f64>, dt: f64) {
         self.turbulence.update(residual, dt);
     }
 
     /// Discards the swings of the thrust so far. Call this when they have a known cause, such as a lift-off.
-    pub fn excuse_thrust(&mut self) {
+    pub fn ignore_thrust_swings(&mut self) {
         self.counters[THRUST].reset_count();
     }
 

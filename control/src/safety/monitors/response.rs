@@ -159,7 +159,7 @@ impl ResponseMonitor {
     }
 
     /// Returns whether the measured horizontal acceleration has recently been out of phase with the tilt.
-    pub fn accelerates_late(&self) -> bool {
+    pub fn acceleration_lags_tilt(&self) -> bool {
         self.translation.correlation.coefficient() < MIN_IN_PHASE_CORRELATION
     }
 

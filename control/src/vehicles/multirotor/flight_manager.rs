@@ -7,17 +7,17 @@ use crate::dynamics::multirotor::airframe::Airframe;
 use crate::dynamics::multirotor::body::{Accelerations, Body};
 use crate::dynamics::multirotor::model::MultirotorModel;
 use crate::estimation::screen::{Findings, Screen};
-use crate::guidance::generator::{Demands, ReferenceGenerator};
+use crate::guidance::generator::{GuidanceInputs, ReferenceGenerator};
 use crate::guidance::trajectory::Trajectory;
 use crate::safety::derating::Derating;
 use crate::safety::monitors::ground::GroundMonitor;
-use crate::safety::monitors::motion::Motion;
+use crate::safety::monitors::motion::MotionMonitor;
 use crate::safety::monitors::oscillation::OscillationMonitor;
 use crate::safety::monitors::response::ResponseMonitor;
 use crate::safety::monitors::tracking::TrackingMonitor;
 use crate::safety::monitors::tumble::TumbleMonitor;
 use crate::safety::settings::Settings;
-use crate::safety::supervisor::{Facts, Footing, Supervisor};
+use crate::safety::supervisor::{Facts, GroundContact, Supervisor};
 use crate::signal::clock::Instant;
 use crate::signal::setpoint::Setpoint;
 use crate::signal::{MultirotorInput, STALE};
@@ -42,13 +42,13 @@ pub(super) struct FlightManager {
     pub reference: ReferenceGenerator,
     pub ground: GroundMonitor,
     pub derating: Derating,
-    pub footing: Footing,
+    pub ground_contact: GroundContact,
     /// The alerts of the last tick.
     pub alerts: Alerts,
     screen: Screen,
     /// What the screen found in the last state.
     findings: Findings,
-    motion: Motion,
+    motion: MotionMonitor,
     response: ResponseMonitor,
     oscillation: OscillationMonitor,
     /// The likely cause of the first oscillation.
@@ -87,11 +87,11 @@ impl FlightManager {
             reference: ReferenceGenerator::new(airframe),
             ground: GroundMonitor::new(settings, latency),
             derating: Derating::default(),
-            footing: Footing::default(),
+            ground_contact: GroundContact::default(),
             alerts: Alerts::default(),
             screen: Screen::default(),
             findings: Findings::default(),
-            motion: Motion::default(),
+            motion: MotionMonitor::default(),
             response: ResponseMonitor::default(),
             oscillation: OscillationMonitor::default(),
             diagnosis: None,
@@ -132,7 +132,7 @@ impl FlightManager {
         };
         if !facts.stale {
             self.motion.update(&body, evidence.now.dt);
-            self.footing = self.ground.footing(body.position.z, situation.landed, &self.motion);
+            self.ground_contact = self.ground.contact(body.position.z, situation.landed, &self.motion);
             let jumped = self.follow_jumps(evidence, &body, &mut facts);
             self.check_attitude(evidence, &body, &mut facts);
             if evidence.supervisor.phase.is_flying() {
@@ -149,7 +149,7 @@ impl FlightManager {
             self.screen.excuse_impact();
             facts.objection = situation.objection;
         }
-        facts.footing = self.footing;
+        facts.ground_contact = self.ground_contact;
         facts
     }
 
@@ -162,7 +162,7 @@ impl FlightManager {
     ) -> (Verdict, bool) {
         let (phase, age) = (supervisor.phase, state.situation.age);
         if phase != previous {
-            self.ground.begin(phase == Phase::TakeOff, state.position);
+            self.ground.begin_phase(phase == Phase::TakeOff, state.position);
         }
         if matches!(phase, Phase::Standby | Phase::Grounded) {
             self.response = ResponseMonitor::default();
@@ -207,7 +207,7 @@ impl FlightManager {
 
     fn check_attitude(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) {
         let Evidence { supervisor, steering_effort, .. } = evidence;
-        let (tilt, at_rest) = (body.tilt(), self.motion.resting_for > 0.0);
+        let (tilt, at_rest) = (body.tilt(), self.motion.is_at_rest());
         // An attitude that the link itself doubts is no reason to stop the motors.
         let trusted = supervisor.phase != Phase::Standby && evidence.state.situation.objection.is_none();
         if trusted && self.tumble.update(tilt, self.max_tilt, at_rest, steering_effort.xy().norm(), evidence.now.dt) {
@@ -219,11 +219,11 @@ impl FlightManager {
     }
 
     fn obstacle_to_take_off(&self, settings: &Settings, body: &Body) -> Option<Alert> {
-        let inside = settings.fence().is_none_or(|fence| fence.floorless().contains(body.position));
+        let inside = settings.fence().is_none_or(|fence| fence.without_floor().contains(body.position));
         let conditions = [
             (body.tilt() < MAX_TAKE_OFF_TILT, Alert::NotUpright),
             (inside, Alert::OutsideFence),
-            (self.motion.resting_for >= REST_BEFORE_TAKE_OFF, Alert::NotAtRest),
+            (self.motion.seconds_at_rest() >= REST_BEFORE_TAKE_OFF, Alert::NotAtRest),
         ];
         conditions.into_iter().find_map(|(met, alert)| (!met).then_some(alert))
     }
@@ -235,10 +235,14 @@ impl FlightManager {
             facts.stop = facts.stop.or(Some(Cause::NoLiftOff));
         }
         facts.arrived = match evidence.supervisor.phase {
-            Phase::Landing => {
-                self.ground.follow_landing(body, self.reference.flown().later(0, dt).z, landed, &self.motion, dt)
-            }
-            _ => self.reference.has_risen(t),
+            Phase::Landing => self.ground.follow_landing(
+                body,
+                self.reference.last_reference().derivative_after(0, dt).z,
+                landed,
+                &self.motion,
+                dt,
+            ),
+            _ => self.reference.has_finished_climb(t),
         };
         self.ground.may_be_supported(z, landed, &self.motion, dt)
     }
@@ -247,7 +251,9 @@ impl FlightManager {
     fn watch_flight(&mut self, evidence: &Evidence, body: &Body, facts: &mut Facts) {
         let Some([modelled, measured]) = &evidence.accelerations else { return };
         let (Supervisor { phase, settings, .. }, dt) = (evidence.supervisor, evidence.now.dt);
-        if let Some(alert) = self.response.update(modelled, measured, body, self.reference.flown().yaw_rate, dt) {
+        if let Some(alert) =
+            self.response.update(modelled, measured, body, self.reference.last_reference().yaw_rate, dt)
+        {
             self.alerts.raise_if(true, alert);
             facts.objection = facts.objection.or(Some(Cause::WrongResponse));
         }
@@ -260,8 +266,8 @@ impl FlightManager {
         if self.ground.awaits_lift_off() {
             return;
         }
-        let wanted = self.reference.commanded().advanced(dt);
-        self.oscillation.observe_air(measured.force - modelled.force, dt);
+        let wanted = self.reference.last_filtered_reference().advanced(dt);
+        self.oscillation.observe_turbulence(measured.force - modelled.force, dt);
         if self.watch_oscillation(evidence, body, &wanted) {
             facts.alarm = facts.alarm.or(Some(Cause::Oscillation));
         }
@@ -272,7 +278,7 @@ impl FlightManager {
     fn watch_oscillation(&mut self, evidence: &Evidence, body: &Body, wanted: &Setpoint) -> bool {
         let Evidence { steering_effort, bandwidth, bandwidth_factor, now: Instant { dt, .. }, .. } = *evidence;
         if self.ground.has_just_lifted_off() {
-            self.oscillation.excuse_thrust();
+            self.oscillation.ignore_thrust_swings();
         }
         let follows_steering = self.response.follows_steering();
         let mut incurable = false;
@@ -284,7 +290,7 @@ impl FlightManager {
             self.diagnosis.get_or_insert(match () {
                 () if oscillation.of_thrust => Alert::ThrustOscillation,
                 () if !follows_steering => Alert::SteeringOscillation,
-                () if self.response.accelerates_late() => Alert::DelayOscillation,
+                () if self.response.acceleration_lags_tilt() => Alert::DelayOscillation,
                 () => Alert::OffsetOscillation,
             });
         }
@@ -315,6 +321,7 @@ impl FlightManager {
         trajectory: &Trajectory,
     ) -> Setpoint {
         let (supervisor, body, reference) = (&context.supervisor, &context.filter.state, state.reference.as_ref());
-        self.reference.update(context.now, &Demands { supervisor, ground: &self.ground, reference, trajectory, body })
+        self.reference
+            .update(context.now, &GuidanceInputs { supervisor, ground: &self.ground, reference, trajectory, body })
     }
 }

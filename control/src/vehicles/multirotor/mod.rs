@@ -27,7 +27,7 @@ use crate::guidance::trajectory::Trajectory;
 use crate::prediction::multirotor::MultirotorPreview;
 use crate::prediction::{DelayPredictor, Prediction};
 use crate::safety::fallback::FallbackChain;
-use crate::safety::supervisor::{Facts, Footing};
+use crate::safety::supervisor::{Facts, GroundContact};
 use crate::safety::thrust_filter::filter_thrust;
 use crate::signal::{Command, Dropped, Input, MultirotorInput, Observation, Outputs, Steering};
 use crate::status::{Alerts, FallbackLevel, Phase};
@@ -209,7 +209,7 @@ impl Vehicle for Multirotor {
     fn passive_command(&mut self, context: &MultirotorContext) -> Option<Command> {
         match context.supervisor.phase {
             Phase::Grounded => Some(self.idle_command(context)),
-            Phase::Standby if self.flight.footing == Footing::OnGround => Some(self.idle_command(context)),
+            Phase::Standby if self.flight.ground_contact == GroundContact::OnGround => Some(self.idle_command(context)),
             Phase::Standby | Phase::HandedBack => Some(self.neutral_command(context, &context.filter.state)),
             _ => None,
         }
@@ -274,7 +274,7 @@ impl Vehicle for Multirotor {
             self.schedule.slew.apply(rate, Vector3::from_column_slice(&last[1..]), period);
         }
         if ground.is_settling() {
-            return command.towards(&self.idle_command(context), ground.share_of_idle());
+            return command.towards(&self.idle_command(context), ground.ramp_down_progress());
         }
         if !ground.awaits_lift_off() {
             self.schedule.govern(context, &preview.body, &command.values(), frozen);
@@ -293,7 +293,7 @@ impl Vehicle for Multirotor {
     }
 
     fn reference(&self) -> &[f64] {
-        self.flight.reference.flown().motion[0].as_slice()
+        self.flight.reference.last_reference().motion[0].as_slice()
     }
 
     fn alerts(&self) -> Alerts {

@@ -48,7 +48,7 @@ pub(super) struct GainSchedule {
 
 impl GainSchedule {
     pub fn new(airframe: &Airframe, autopilot: Autopilot, designed: GeometricGains) -> Self {
-        let [steering_governor, thrust_governor] = airframe.max_roughness.map(Governor::new);
+        let [steering_governor, thrust_governor] = airframe.max_command_change.map(Governor::new);
         let configured = Limits {
             max_thrust: airframe.max_thrust / airframe.mass,
             max_slope: airframe.max_tilt.tan(),

@@ -1,6 +1,6 @@
 //! Checks the pose feed against the autopilot's own estimate, and forwards the poses to the autopilot's estimator.
 
-use dmrac_control::estimation::agreement::{Agreement, Inertial, Mismatch, heading_offset};
+use dmrac_control::estimation::agreement::{Agreement, AutopilotSample, Mismatch, heading_offset};
 use dmrac_control::estimation::pose::Fix;
 use dmrac_control::signal::STALE;
 use dmrac_proto::autopilot::dialect::*;
@@ -94,7 +94,7 @@ impl PoseMonitor {
         let validity = telemetry.validity.value.filter(|validity| validity.attitude);
         let Some((fix, validity)) = self.fresh(now).zip(validity) else { return };
         let velocity = estimate.position_t.filter(|then| estimate.t - then < STALE).map(|_| estimate.velocity);
-        let inertial = Inertial {
+        let inertial = AutopilotSample {
             t: estimate.t,
             q_world_body: telemetry.attitude,
             body_rate: estimate.body_rate,

@@ -5,7 +5,7 @@ mod airframe;
 use anyhow::{Context, Result};
 use dmrac_control::dynamics::actuator::{Lag, steps};
 use dmrac_control::dynamics::multirotor::airframe::Mode;
-use dmrac_control::guidance::departure::Departure;
+use dmrac_control::guidance::entry::TrajectoryEntry;
 use dmrac_control::guidance::trajectory::Trajectory;
 use dmrac_control::signal::{MultirotorInput, Outputs, Reference, StateForm, Steering};
 use dmrac_control::{Command, GRAVITY, Input, check, vectorised};
@@ -75,7 +75,7 @@ struct Quadrotor {
     random: Random,
     trajectory: Trajectory,
     /// Joins the trajectory smoothly from the starting position, as the controller does.
-    departure: Departure,
+    entry: TrajectoryEntry,
     sends_reference: bool,
     /// The last reference that was computed, with its time. Each tick needs it twice.
     cached_reference: (f64, [Vector3<f64>; 5]),
@@ -124,7 +124,7 @@ impl PlantKind for Airframe {
             sensors: conditions.sensors,
             random: Random::new(seed, Stream::Sensors),
             trajectory: trajectory.clone(),
-            departure: Departure::new(trajectory, position, position),
+            entry: TrajectoryEntry::new(trajectory, position, position),
             sends_reference: conditions.sends_reference,
             cached_reference: (f64::NEG_INFINITY, Default::default()),
         }))
@@ -167,7 +167,7 @@ impl Quadrotor {
 
     /// The reference position and its first four derivatives.
     fn reference(&self, t: f64) -> [Vector3<f64>; 5] {
-        if self.cached_reference.0 == t { self.cached_reference.1 } else { self.departure.motion(&self.trajectory, t) }
+        if self.cached_reference.0 == t { self.cached_reference.1 } else { self.entry.motion(&self.trajectory, t) }
     }
 
     /// The linear acceleration in the world frame, and the angular acceleration in the body frame.

@@ -11,22 +11,22 @@
 //! its fourth derivative.
 
 /// A value followed by its first four time derivatives. For a position they are velocity, acceleration, jerk and snap.
-pub type Jet = [f64; 5];
+pub type Derivatives = [f64; 5];
 
 /// The seconds that a multirotor takes for the transition from one part of a trajectory to the next. A step of 1 m then
 /// needs an acceleration of only 0.6 m/s².
-pub const EASE: f64 = 4.0;
+pub const TRANSITION_SECONDS: f64 = 4.0;
 /// The binomial coefficients in Leibniz's rule for the derivatives of a product.
 const BINOMIAL: [&[f64]; 5] =
     [&[1.0], &[1.0, 1.0], &[1.0, 2.0, 1.0], &[1.0, 3.0, 3.0, 1.0], &[1.0, 4.0, 6.0, 4.0, 1.0]];
 
 /// Returns a signal that stays at `value`.
-pub(super) fn constant(value: f64) -> Jet {
+pub(super) fn constant(value: f64) -> Derivatives {
     [value, 0.0, 0.0, 0.0, 0.0]
 }
 
 /// Returns `amplitude · sin(frequency·t + phase)`, with the frequency in rad/s.
-pub(super) fn sine(amplitude: f64, frequency: f64, phase: f64, t: f64) -> Jet {
+pub(super) fn sine(amplitude: f64, frequency: f64, phase: f64, t: f64) -> Derivatives {
     let (sin, cos) = (frequency * t + phase).sin_cos();
     let mut factor = amplitude;
     [sin, cos, -sin, -cos, sin].map(|wave| {
@@ -39,7 +39,7 @@ pub(super) fn sine(amplitude: f64, frequency: f64, phase: f64, t: f64) -> Jet {
 /// Returns the signal `elapsed` seconds into a transition that takes `duration` seconds.
 ///
 /// `from` and `to` are the two signals at that same instant.
-pub(super) fn transition(from: Jet, to: Jet, elapsed: f64, duration: f64) -> Jet {
+pub(super) fn transition(from: Derivatives, to: Derivatives, elapsed: f64, duration: f64) -> Derivatives {
     if elapsed >= duration {
         return to;
     }
