@@ -22,9 +22,9 @@ enum Order {
     TakeOff,
     /// Fly the trajectory from its start, taking off first if the vehicle is on the ground
     Mission,
-    /// Brake, and hold the position
+    /// Brake, and hold the position. A linear plant keeps its present reference command
     Hold,
-    /// Land at the present position, and stop the motors
+    /// Land here, and stop the motors. A linear plant's reference command returns to zero
     Land,
     /// Crossfade to another control law, in flight
     Law {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use dmrac_control::estimation::pose::Pose;
 use dmrac_lab::Scenario;
+use dmrac_onboard::log::Reader;
 use dmrac_proto::autopilot::{self, Estimate, Firmware, MavHeader};
 use dmrac_proto::{vicon, vrpn};
 use dmrac_sim_bridge::servers::{self, Pace, PlantServer};
@@ -16,6 +17,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
+use crate::daemons::plant;
 use crate::{Daemon, dmrac, objects, signal, wait_until};
 
 /// Runs `background` in a loop for as long as `test` takes.
@@ -81,6 +83,37 @@ fn orders_are_carried_out_and_a_signal_lands() {
         done.store(true, Ordering::Relaxed);
     });
     assert!(simulation.is_landed() && !simulation.score().crashed);
+}
+
+#[test]
+fn a_linear_plant_takes_orders_and_a_signal_ends_its_daemon_without_a_landing() {
+    let folder = tempdir().unwrap();
+    let path = folder.path();
+    let mut daemon = Daemon::start(path, "onboard wing-rock --link udp://127.0.0.1:0 --log flight.mcap");
+    let scenario = Scenario::load("wing-rock", &|document| document.assign("seconds=900")).unwrap();
+    let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
+    let socket = plant(&daemon);
+    socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+    let step = |_| {
+        let ((stamp, input), mut state, mut reply) = (simulation.measure().unwrap(), Vec::new(), [0; 1024]);
+        dmrac_proto::plant::encode_state(stamp, &input, &mut state).unwrap();
+        if let Ok(len) = socket.send(&state).and_then(|_| socket.recv(&mut reply)) {
+            simulation.command(&dmrac_proto::plant::decode_command(&reply[..len]).unwrap().1).unwrap();
+        }
+        simulation.advance();
+    };
+    with_background(step, || {
+        let reaches = |phase: &str| wait_until(phase, || objects(path, "order status")[0]["phase"] == phase);
+        reaches("mission");
+        for (order, phase) in [("hold", "hold"), ("land", "grounded"), ("take-off", "hold"), ("mission", "mission")] {
+            objects(path, &format!("order {order}"));
+            reaches(phase);
+        }
+        signal(&daemon.child, Signal::INT);
+        assert!(daemon.child.wait().unwrap().success());
+    });
+    let last_tick = Reader::open(&path.join("flight.mcap")).unwrap().ticks().last().unwrap().unwrap();
+    assert_eq!(last_tick.status.unwrap().phase(), dmrac_proto::v1::Phase::Mission);
 }
 
 #[test]

@@ -158,7 +158,6 @@ impl Housekeeping {
     }
 
     fn order(&mut self, order: Order) -> Result<()> {
-        ensure!(self.needs_landing, "a linear plant has no phases of flight");
         ensure!(self.phase().takes(order), "the vehicle cannot do that in the phase {:?}", self.phase());
         ensure!(self.handle.order(order), "earlier orders are still waiting, because no states arrive");
         Ok(())
