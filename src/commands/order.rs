@@ -17,7 +17,8 @@ pub struct Arguments {
 enum Order {
     /// Show the phase, the law, the model and any alerts
     Status,
-    /// Climb to the take-off height, and hold there
+    /// Climb to the take-off height, and hold there. The command returns when the take-off begins, and fails with the
+    /// cause if it is refused
     #[command(alias = "takeoff")]
     TakeOff,
     /// Fly the trajectory from its start, taking off first if the vehicle is on the ground
@@ -44,6 +45,12 @@ pub fn run(Arguments { order, name }: Arguments, output: Output) -> Result<()> {
     };
     let report = orders::send(name.as_deref(), &request)?;
     output.object(&report)?;
+    if report.take_off_pending {
+        tracing::warn!(
+            "the take-off has not begun, because the vehicle's states have stopped or are very slow. The order stands, so \
+             the vehicle may take off when they resume"
+        );
+    }
     if request != Request::Status {
         return output.text(format!("{} accepted the order", report.name));
     }

@@ -17,8 +17,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::daemons::plant;
-use crate::{Daemon, dmrac, objects, signal, wait_until};
+use crate::daemons::{ONBOARD, plant};
+use crate::{Daemon, dmrac, objects, refusal, signal, wait_until};
 
 /// Runs `background` in a loop for as long as `test` takes.
 fn with_background(mut background: impl FnMut(u32) + Send, test: impl FnOnce()) {
@@ -70,7 +70,7 @@ fn orders_are_carried_out_and_a_signal_lands() {
         let reaches = |key: &str, value: &str| wait_until(value, || objects(path, "order status")[0][key] == value);
         reaches("phase", "grounded");
         assert!(!dmrac(path, "order hold").output().unwrap().status.success());
-        objects(path, "order take-off");
+        assert_ne!(objects(path, "order take-off")[0]["phase"], "grounded");
         reaches("phase", "hold");
         objects(path, "order law indi --name vehicle");
         reaches("law", "indi");
@@ -83,6 +83,40 @@ fn orders_are_carried_out_and_a_signal_lands() {
         done.store(true, Ordering::Relaxed);
     });
     assert!(simulation.is_landed() && !simulation.score().crashed);
+}
+
+#[test]
+fn an_order_to_take_off_waits_for_the_outcome_and_fails_with_the_cause_of_a_refusal() {
+    let folder = tempdir().unwrap();
+    let path = folder.path();
+    let daemon = Daemon::start(path, &format!("{ONBOARD} --set supervisor={{ground=0,auto_start=false}}"));
+    let (socket, tilted, mut ticks) = (plant(&daemon), AtomicBool::new(true), 0);
+    // The vehicle stands on the ground, either level or rolled by 40°, and its time runs at up to five times real time.
+    let mut stand = |_| {
+        for _ in 0..5 {
+            ticks += 1;
+            let half_roll = if tilted.load(Ordering::Relaxed) { 20_f64.to_radians() } else { 0.0 };
+            let state = json!({
+                "t": f64::from(ticks) * 0.01, "position": [1e-6 * f64::from(ticks % 2), 0, 0], "velocity": [0, 0, 0],
+                "attitude": {"w": half_roll.cos(), "x": half_roll.sin(), "y": 0, "z": 0}, "body_rate": [0, 0, 0],
+            });
+            socket.send(state.to_string().as_bytes()).and_then(|_| socket.recv(&mut [0; 1024])).unwrap();
+        }
+    };
+    let reaches = |phase: &str| wait_until(phase, || objects(path, "order status")[0]["phase"] == phase);
+    with_background(&mut stand, || {
+        reaches("grounded");
+        // The second refusal leaves the status unchanged, and must be noticed all the same.
+        for order in ["order take-off", "order mission"] {
+            let message = refusal(path, order);
+            assert!(message.contains("take_off_refused") && message.contains("tilted"), "{message}");
+        }
+    });
+
+    // While no states arrive there is no outcome. The order stands, and is carried out when they resume.
+    assert_eq!(objects(path, "order take-off")[0]["take_off_pending"], true);
+    tilted.store(false, Ordering::Relaxed);
+    with_background(&mut stand, || reaches("take_off"));
 }
 
 #[test]
@@ -228,7 +262,7 @@ fn the_probe_checks_an_autopilot_that_has_no_position_and_names_an_unsafe_parame
         let command = format!("probe mavlink://udpout:{} --seconds 2", socket.local_addr().unwrap());
         with_background(send_telemetry, || {
             if timeout > 1.0 {
-                let refusal = crate::refusal(folder.path(), &command);
+                let refusal = refusal(folder.path(), &command);
                 assert!(refusal.contains("GUID_TIMEOUT = 3") && refusal.contains("set it to 0.5"), "{refusal}");
             } else {
                 let found = &objects(folder.path(), &command)[0];

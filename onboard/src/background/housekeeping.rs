@@ -13,7 +13,7 @@ use rtrb::Consumer;
 use super::dropped_states::DroppedStates;
 use super::events::{Event, Outcome};
 use super::flight_logs::FlightLogs;
-use super::orders::{Report, Request};
+use super::orders::{Answer, Report, Request, RequestHandler, TakeOff, TakeOffWatch};
 use super::status_reporter::StatusReporter;
 use super::training_session::TrainingSession;
 use crate::configuration::Configuration;
@@ -45,6 +45,8 @@ pub(crate) struct Housekeeping {
     notices: Consumer<Notice>,
     dropped: DroppedStates,
     reporter: StatusReporter,
+    /// This exists while a client waits for a take-off.
+    take_off: Option<TakeOffWatch>,
     /// Whether the vehicle would fall if the commands stopped. Any other plant is left at once when the daemon stops.
     needs_landing: bool,
     /// Whether the configuration has changed, so that a new controller must take over as soon as it can.
@@ -78,6 +80,7 @@ impl Housekeeping {
             notices,
             dropped: DroppedStates::new(),
             reporter: StatusReporter::default(),
+            take_off: None,
             needs_landing,
             replacement_due: false,
             model: None,
@@ -132,21 +135,6 @@ impl Housekeeping {
         (self.configuration.model, self.configuration.onboard.offboard) = (None, None);
     }
 
-    /// Carries out an operator's request, or says why it cannot.
-    pub fn answer(&mut self, request: Request) -> Result<Report> {
-        let allowed = !self.stopping || matches!(request, Request::Status | Request::Land);
-        ensure!(allowed, "the daemon is landing in order to stop, and takes only the orders status and land");
-        match request {
-            Request::Status => {}
-            Request::TakeOff => self.order(Order::TakeOff)?,
-            Request::Mission => self.order(Order::Mission)?,
-            Request::Hold => self.order(Order::Hold)?,
-            Request::Land => self.order(Order::Land)?,
-            Request::Law(name) => self.change_law(&name)?,
-        }
-        Ok(self.report())
-    }
-
     fn report(&self) -> Report {
         Report {
             name: self.configuration.onboard.name.clone(),
@@ -154,13 +142,18 @@ impl Housekeeping {
             status: self.reporter.status,
             model: self.model,
             ticks: self.ticks,
+            take_off_pending: false,
         }
     }
 
-    fn order(&mut self, order: Order) -> Result<()> {
+    fn order(&mut self, order: Order) -> Result<Answer> {
         ensure!(self.phase().takes(order), "the vehicle cannot do that in the phase {:?}", self.phase());
         ensure!(self.handle.order(order), "earlier orders are still waiting, because no states arrive");
-        Ok(())
+        if self.phase() == Phase::Grounded && matches!(order, Order::TakeOff | Order::Mission) {
+            self.take_off = Some(TakeOffWatch::new(now()));
+            return Ok(Answer::AfterTakeOff);
+        }
+        Ok(Answer::Now(self.report()))
     }
 
     fn change_law(&mut self, name: &str) -> Result<()> {
@@ -217,6 +210,7 @@ impl Housekeeping {
             match *event {
                 Event::Tick(record) => {
                     self.ticks += 1 + record.lost;
+                    self.take_off.iter_mut().for_each(|watch| watch.observe(record, now()));
                     self.reporter.update(record.stamp, record.status, |text| self.logs.record_text(text.into()));
                     (self.model, self.last_tick_at) = (record.model, now());
                 }
@@ -263,5 +257,26 @@ impl Housekeeping {
         onboard.simulated = Some(true);
         self.replacement_due = onboard.offboard.is_some() || (model.is_some() && !onboard.accept_unlike);
         self.session.disconnect();
+    }
+}
+
+impl RequestHandler for Housekeeping {
+    fn answer(&mut self, request: Request) -> Result<Answer> {
+        let allowed = !self.stopping || matches!(request, Request::Status | Request::Land);
+        ensure!(allowed, "the daemon is landing in order to stop, and takes only the orders status and land");
+        match request {
+            Request::Status => Ok(Answer::Now(self.report())),
+            Request::TakeOff => self.order(Order::TakeOff),
+            Request::Mission => self.order(Order::Mission),
+            Request::Hold => self.order(Order::Hold),
+            Request::Land => self.order(Order::Land),
+            Request::Law(name) => self.change_law(&name).map(|()| Answer::Now(self.report())),
+        }
+    }
+
+    fn take_off_outcome(&mut self) -> Option<Result<Report>> {
+        let outcome = self.take_off.as_mut()?.take_outcome(now())?;
+        self.take_off = None;
+        Some(outcome.map(|take_off| Report { take_off_pending: take_off == TakeOff::Pending, ..self.report() }))
     }
 }

@@ -156,7 +156,7 @@ impl Background<'_> {
             self.failed = true;
         }
         if let Some(commands) = &mut self.commands {
-            self.failed |= catch_panic(|| commands.serve(|request| self.housekeeping.answer(request))).is_none();
+            self.failed |= catch_panic(|| commands.serve(&mut self.housekeeping)).is_none();
         }
         self.notify_watchdog(counters.iterations());
         let requests = self.requests_to_stop.load(Ordering::Relaxed);

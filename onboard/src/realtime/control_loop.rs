@@ -182,9 +182,9 @@ impl ControlLoop {
             && let Ok(order) = self.orders.pop()
         {
             self.events.order = Some(order);
-            self.active.controller.order(order);
+            self.active.order(order);
             if let Some(Incoming { controller: incoming, .. }) = &mut self.incoming {
-                incoming.controller.order(order);
+                incoming.order(order);
             }
         }
     }

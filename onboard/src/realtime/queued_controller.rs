@@ -1,7 +1,7 @@
 //! A controller, and the wait-free queues that connect it to its model manager.
 
 use dmrac_control::signal::{Observation, Outputs};
-use dmrac_control::status::Status;
+use dmrac_control::status::{Order, Status};
 use dmrac_control::{Command, Controller, Dropped, Input, Output, ResidualEstimator};
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -19,6 +19,8 @@ pub struct Record {
     /// The version of the model in use.
     pub model: Option<u64>,
     pub status: Status,
+    /// The operator's order that this tick applied.
+    pub order: Option<Order>,
     /// How many records were lost just before this one, because the queue was full.
     pub lost: u64,
 }
@@ -36,6 +38,8 @@ pub struct QueuedController {
     pub controller: Controller,
     records: Producer<Record>,
     lost: u64,
+    /// The order that the next tick will apply.
+    order: Option<Order>,
     /// Whether a model swap has begun since the control loop last cleared this.
     pub(super) swap_began: bool,
     prepared: Consumer<Box<ResidualEstimator>>,
@@ -49,9 +53,23 @@ impl QueuedController {
         let (send_prepared, prepared) = RingBuffer::new(1);
         let (send_retired, retired) = RingBuffer::new(1);
         (
-            Self { controller, records: send_record, lost: 0, swap_began: false, prepared, retired: send_retired },
+            Self {
+                controller,
+                records: send_record,
+                lost: 0,
+                order: None,
+                swap_began: false,
+                prepared,
+                retired: send_retired,
+            },
             ManagerQueues { records, prepared: send_prepared, retired },
         )
+    }
+
+    /// Gives the controller an order, which also appears in the record of the tick that applies it.
+    pub fn order(&mut self, order: Order) {
+        self.controller.order(order);
+        self.order = Some(order);
     }
 
     /// Begins to swap models if the manager has prepared one, computes the command, and sends the manager a record.
@@ -66,7 +84,16 @@ impl QueuedController {
         let Output { command, observation, model } = self.controller.tick(stamp, input)?;
         let (observation, status) = (observation.clone(), self.controller.status());
         let error = input.distance_from(self.controller.reference());
-        let record = Record { stamp, observation, command: command.values(), error, model, status, lost: self.lost };
+        let record = Record {
+            stamp,
+            observation,
+            command: command.values(),
+            error,
+            model,
+            status,
+            order: self.order.take(),
+            lost: self.lost,
+        };
         self.lost = if self.records.push(record).is_ok() { 0 } else { self.lost + 1 };
         Ok(command)
     }

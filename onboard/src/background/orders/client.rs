@@ -5,13 +5,14 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::protocol::{Report, Request, TIMEOUT, socket_folder};
+use super::protocol::{MAX_TAKE_OFF_WAIT, Report, Request, TIMEOUT, socket_folder};
 
 /// Sends a request to the daemon that `name` selects, as `NAME` or `NAME@PID`. Without a name, this user must be
 /// running exactly one daemon.
 pub fn send(name: Option<&str>, request: &Request) -> Result<Report> {
     let mut stream = connect(name)?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
+    let may_take_off = matches!(request, Request::TakeOff | Request::Mission);
+    stream.set_read_timeout(Some(if may_take_off { TIMEOUT + MAX_TAKE_OFF_WAIT } else { TIMEOUT }))?;
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
     let reply: Result<Report, String> = serde_json::from_reader(stream).context("the daemon did not answer")?;
     reply.map_err(|refusal| anyhow!(refusal))

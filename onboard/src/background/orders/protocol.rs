@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 /// How long either end waits for the other. On a busy computer, a process may not run for a second or two.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+/// The longest that the daemon waits for the outcome of a take-off. It allows for a simulator that runs at a tenth of
+/// real time.
+pub(super) const MAX_TAKE_OFF_WAIT: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +35,9 @@ pub struct Report {
     /// The version of the model in use.
     pub model: Option<u64>,
     pub ticks: u64,
+    /// Whether the ordered take-off has neither begun nor been refused, because too few states arrived.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub take_off_pending: bool,
 }
 
 /// Creates this user's folder for sockets if it is missing, and checks that nobody else can enter it. Under systemd it

@@ -24,6 +24,20 @@ fn lock_name(folder: &Path, name: &str) -> Result<Option<File>> {
     }
 }
 
+pub(crate) enum Answer {
+    Now(Report),
+    /// The reply must wait for [`RequestHandler::take_off_outcome`].
+    AfterTakeOff,
+}
+
+pub(crate) trait RequestHandler {
+    /// Carries out a request, or says why it cannot.
+    fn answer(&mut self, request: Request) -> Result<Answer>;
+
+    /// The reply for every client that ordered a take-off, once the wait for it is over.
+    fn take_off_outcome(&mut self) -> Option<Result<Report>>;
+}
+
 /// A client whose request has not fully arrived.
 struct Connection {
     stream: UnixStream,
@@ -31,10 +45,20 @@ struct Connection {
     accepted_at: Instant,
 }
 
+impl Connection {
+    /// Reads what has arrived, and returns whether the request is complete.
+    fn read(&mut self) -> bool {
+        let read = (&self.stream).take(MAX_REQUEST_BYTES - self.request.len() as u64).read_to_end(&mut self.request);
+        !read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) || self.request.contains(&b'\n')
+    }
+}
+
 pub(crate) struct CommandServer {
     listener: UnixListener,
     path: PathBuf,
     connections: Vec<Connection>,
+    /// Clients that are waiting for the outcome of a take-off.
+    waiting: Vec<UnixStream>,
     _name_lock: File,
 }
 
@@ -64,24 +88,30 @@ impl CommandServer {
         std::fs::remove_file(&path).ok();
         let listener = UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
         listener.set_nonblocking(true)?;
-        Ok(Some(Self { listener, path, connections: Vec::new(), _name_lock }))
+        Ok(Some(Self { listener, path, connections: Vec::new(), waiting: Vec::new(), _name_lock }))
     }
 
     /// Answers the requests that have arrived. It never blocks, so a client that stalls delays nobody.
-    pub fn serve(&mut self, mut answer: impl FnMut(Request) -> Result<Report>) {
+    pub fn serve(&mut self, handler: &mut impl RequestHandler) {
+        if let Some(outcome) = handler.take_off_outcome() {
+            self.waiting.drain(..).for_each(|stream| reply(&stream, &outcome));
+        }
         if let Ok((stream, _)) = self.listener.accept()
             && stream.set_nonblocking(true).is_ok()
         {
             self.connections.push(Connection { stream, request: Vec::new(), accepted_at: Instant::now() });
         }
-        self.connections.retain_mut(|Connection { stream, request, accepted_at }| {
-            let read = stream.take(MAX_REQUEST_BYTES - request.len() as u64).read_to_end(request);
-            if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) && !request.contains(&b'\n') {
-                return accepted_at.elapsed() < TIMEOUT;
+        for Connection { stream, request, .. } in self.connections.extract_if(.., Connection::read) {
+            match serde_json::from_slice(&request)
+                .map_err(anyhow::Error::from)
+                .and_then(|request| handler.answer(request))
+            {
+                Ok(Answer::AfterTakeOff) => self.waiting.push(stream),
+                Ok(Answer::Now(report)) => reply(&stream, &Ok(report)),
+                Err(error) => reply(&stream, &Err(error)),
             }
-            reply(stream, &serde_json::from_slice(request).map_err(anyhow::Error::from).and_then(&mut answer));
-            false
-        });
+        }
+        self.connections.retain(|connection| connection.accepted_at.elapsed() < TIMEOUT);
     }
 }
 
