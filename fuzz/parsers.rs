@@ -1,4 +1,4 @@
-//! `PARSER` in the environment chooses what is fuzzed.
+//! Feeds libFuzzer's inputs to the parser that the environment variable `PARSER` names. `fuzz/run` builds and runs it.
 #![no_main]
 
 use std::sync::LazyLock;
