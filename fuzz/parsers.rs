@@ -26,6 +26,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match PARSER.as_str() {
             });
         }
     }
-    "waypoints" => drop(dmrac_onboard::waypoints::parse(&String::from_utf8_lossy(bytes))),
+    "waypoints" => drop(dmrac_onboard::configuration::waypoints::parse(&String::from_utf8_lossy(bytes))),
     other => panic!("there is no parser {other}"),
 });
