@@ -1,9 +1,11 @@
+//! The commands that need no daemon, and their error messages.
+
 use tempfile::tempdir;
 
-use crate::{dmrac, objects, output};
+use crate::{dmrac, objects, output, refusal};
 
 #[test]
-fn init_writes_what_check_accepts() {
+fn check_accepts_the_files_that_init_writes() {
     let folder = tempdir().unwrap();
     for (preset, kind) in [
         ("hummingbird", "controller"),
@@ -18,7 +20,7 @@ fn init_writes_what_check_accepts() {
 }
 
 #[test]
-fn each_failure_is_one_clear_message_and_loses_nothing() {
+fn a_failing_command_names_the_cause_and_overwrites_no_file() {
     let folder = tempdir().unwrap();
     std::fs::write(folder.path().join("precious"), "mine").unwrap();
     let cases = [
@@ -52,20 +54,58 @@ fn each_failure_is_one_clear_message_and_loses_nothing() {
 }
 
 #[test]
-fn a_file_of_another_kind_and_a_second_trajectory_are_refused() {
+fn a_newcomers_mistake_gets_a_message_that_says_what_to_do() {
     let folder = tempdir().unwrap();
-    let both = "base = 'hummingbird'\n[trajectory]\nwaypoints = 'path.csv'\nhover = {}";
-    for (name, text) in [("mine.toml", "law = 'indi'"), ("both.toml", both), ("path.csv", "t,x,y,z\n0,0,0,1\n5,1,0,1")]
-    {
+    let files = [
+        ("f16.toml", "[linear]\nreference_a = [[-1]]"),
+        ("indi.toml", "base = 'hummingbird'\nlaw = 'indi'"),
+        ("windy.toml", "base = 'hummingbird'\nwind.turbulence = 1"),
+        ("roll.toml", "seconds = 9\ncontroller = 'wing-rock'"),
+        ("no-controller.toml", "seconds = 9\nquadrotor = 'heavy'"),
+        ("misspelt.toml", "seconds = 9\nquadrotor = 'heavy'\ncontroler = 'heavy'"),
+        ("mismatch.toml", "seconds = 9\nquadrotor = 'heavy'\ncontroller = 'wing-rock'"),
+        ("two-plants.toml", "base = 'wing-rock'\nquadrotor = 'heavy'"),
+        ("top-level.toml", "base = 'hummingbird'\nmass = 1"),
+    ];
+    for (name, text) in files {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
-    for (arguments, cause) in
-        [("sim mine.toml", "mine.toml is a controller, but a scenario is needed"), ("check both.toml", "trajectory: ")]
-    {
-        let result = dmrac(folder.path(), arguments).output().unwrap();
-        let message = String::from_utf8_lossy(&result.stderr);
-        assert!(!result.status.success() && message.contains(cause), "{arguments}: {message}");
+    let cases = [
+        ("sim f16.toml", "f16.toml is a controller, but a scenario", "`dmrac init wing-rock --kind scenario`"),
+        ("compare indi.toml", "indi.toml is a controller", "controller = \"indi.toml\""),
+        ("onboard windy.toml", "windy.toml is a scenario, but a controller", "`dmrac sim windy.toml`"),
+        ("onboard roll.toml", "roll.toml is a scenario", "which is wing-rock"),
+        ("sim thesis", "the preset thesis is a suite", "`dmrac compare thesis`"),
+        ("sim gust", "no such file or preset", "Did you mean the preset gusts?"),
+        ("sim nowhere", "no such file or preset", "The scenario presets are arena, "),
+        ("init humingbird", "no preset", "Did you mean hummingbird?"),
+        ("init fan --kind controller", "the preset fan is a scenario", "--kind scenario"),
+        ("sim roll.toml", "has no plant", "[quadrotor]"),
+        ("sim no-controller.toml", "controller: missing key", "controller = \"hummingbird\""),
+        ("sim misspelt.toml", "controler: unknown key", "Did you mean `controller`?"),
+        ("sim mismatch.toml", "quadrotor: the scenario's controller has a [linear] table", "Change the plant"),
+        ("sim two-plants.toml", "quadrotor, linear: a vehicle has one plant", "Remove one"),
+        ("check top-level.toml", "mass: unknown key", "Did you mean `multirotor.mass`?"),
+        ("sim fan --set wind.turbulance=1", "wind.turbulance: unknown key", "Did you mean `turbulence`?"),
+        ("sim fan --set law=pid", "law: this is a controller's key", "controller.law"),
+        ("sim fan --set controller=heavy", "--set changes single keys", "write a scenario file"),
+        ("sim fan --set seconds=long", "seconds: invalid type", "expected a number"),
+        ("sim wing-rock --set wind.turbulence=1", "wind: the linear plant does not model this", "remove it"),
+    ];
+    for (arguments, cause, remedy) in cases {
+        let message = refusal(folder.path(), arguments);
+        assert!(message.contains(cause) && message.contains(remedy), "{arguments}: {message}");
     }
+}
+
+#[test]
+fn a_second_trajectory_is_refused() {
+    let folder = tempdir().unwrap();
+    let both = "base = 'hummingbird'\n[trajectory]\nwaypoints = 'path.csv'\nhover = {}";
+    for (name, text) in [("both.toml", both), ("path.csv", "t,x,y,z\n0,0,0,1\n5,1,0,1")] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    assert!(refusal(folder.path(), "check both.toml").contains("trajectory: "));
 }
 
 #[test]
@@ -91,7 +131,7 @@ fn a_saved_model_beats_a_cold_start() {
 }
 
 #[test]
-fn tune_writes_a_configuration_that_flies_as_it_said() {
+fn the_controller_that_tune_writes_has_the_error_that_tune_reported() {
     let folder = tempdir().unwrap();
     let tuned = objects(folder.path(), "tune gusts --law l1 --seconds 8 --budget 30 --out tuned.toml");
     std::fs::write(folder.path().join("test.toml"), "base = 'gusts'\ncontroller = 'tuned.toml'").unwrap();

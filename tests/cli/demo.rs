@@ -1,10 +1,12 @@
+//! `dmrac demo`: its results, its report, and its child processes.
+
 use rustix::process::Signal;
 use tempfile::tempdir;
 
 use crate::{dmrac, objects, signal, wait_until};
 
 #[test]
-fn the_demo_beats_the_pid_and_writes_a_report_that_needs_nothing_else() {
+fn the_demo_beats_the_pid_and_writes_a_self_contained_report() {
     let folder = tempdir().unwrap();
     let flights = objects(folder.path(), "demo --seconds 20 --speed 3 --out here");
     let (learning, pid) = flights.split_at(3);
@@ -20,7 +22,7 @@ fn the_demo_beats_the_pid_and_writes_a_report_that_needs_nothing_else() {
     assert!(page.matches("data-figure=").count() == 9 && page.contains("model swap") && !page.contains("<script src"));
 }
 
-/// The processes whose working folder is inside `folder`, where the demo puts its children.
+/// Counts the processes whose working folder is inside `folder`. The demo runs its children there.
 #[cfg(target_os = "linux")]
 fn processes_in(folder: &std::path::Path) -> usize {
     let folders =
@@ -31,13 +33,13 @@ fn processes_in(folder: &std::path::Path) -> usize {
 #[test]
 #[cfg(target_os = "linux")]
 fn no_child_outlives_the_demo() {
-    for ending in [Signal::INT, Signal::KILL] {
+    for stop_signal in [Signal::INT, Signal::KILL] {
         let folder = tempdir().unwrap();
         let mut command = dmrac(folder.path(), "demo --seconds 600");
         let mut demo = command.env("TMPDIR", folder.path()).stderr(std::process::Stdio::null()).spawn().unwrap();
         wait_until("the service, six daemons and two simulators ran", || processes_in(folder.path()) == 9);
-        signal(&demo, ending);
+        signal(&demo, stop_signal);
         assert!(!demo.wait().unwrap().success());
-        wait_until("they had all gone", || processes_in(folder.path()) == 0);
+        wait_until("they had all ended", || processes_in(folder.path()) == 0);
     }
 }

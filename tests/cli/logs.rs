@@ -1,3 +1,5 @@
+//! How a daemon records its flights, also when it is killed or the disk is full.
+
 use std::path::Path;
 
 use serde_json::Value;
@@ -11,7 +13,7 @@ fn ticks_in(log: &Path) -> usize {
 }
 
 #[test]
-fn a_daemons_flights_are_recorded_unasked_and_serve_every_command() {
+fn a_daemon_records_by_default_and_every_command_can_read_its_logs() {
     let scratch = tempdir().unwrap();
     let folder = scratch.path();
     let service = Daemon::start(folder, "offboard --listen 127.0.0.1:0");
@@ -59,7 +61,7 @@ fn a_daemon_that_is_killed_leaves_a_log_that_replays() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_full_disk_costs_counted_records_and_no_tick_and_the_log_goes_on_afterwards() {
+fn a_full_disk_loses_records_but_no_tick_and_recording_resumes_afterwards() {
     let folder = tempdir().unwrap();
     let daemon = Daemon::spawn(crate::with_fallible_disk(folder.path(), &format!("{ONBOARD} --log flight.mcap")));
     let (socket, log, mut ticks) = (plant(&daemon), folder.path().join("flight.mcap"), 0);
@@ -70,7 +72,7 @@ fn a_full_disk_costs_counted_records_and_no_tick_and_the_log_goes_on_afterwards(
     };
     daemon.limit_files_to(Some(20_000));
     wait_until("the disk was full", || fly(50) > 0 && log.metadata().unwrap().len() == 20_000);
-    // More than the recorder's backlog, so some must be lost.
+    // These are more ticks than the recorder can queue, so some records must be lost.
     let flown = fly(12_000);
     daemon.limit_files_to(None);
     let last = || dmrac_onboard::log::Reader::open(&log).ok()?.ticks().last().map(|tick| tick.unwrap().number as usize);
@@ -99,7 +101,7 @@ fn at_the_cap_or_the_reserve_recording_stops_the_flight_goes_on_and_nothing_is_d
     let capped = fly("log_cap_mb=1");
     let log = folder.join(capped["logs"][0].as_str().unwrap());
     assert!(capped["ticks"] == 1500 && capped["records_lost"].as_u64() > Some(500), "{capped}");
-    // The cap leaves it 100 kB, and it may pass that by the open chunk.
+    // The old log leaves 100 kB under the cap. The new log may exceed that by the chunk that was being written.
     assert!(ticks_in(&log) > 100 && log.metadata().unwrap().len() < 400_000);
     for limit in ["log_cap_mb=1", "log_reserve_mb=1e9"] {
         let unrecorded = fly(limit);

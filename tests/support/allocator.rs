@@ -1,4 +1,4 @@
-//! Counts each thread's calls to the allocator. The test binaries that need it include this file by its path.
+//! A global allocator that counts each thread's calls. A test binary that needs it includes this file with `#[path]`.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -10,7 +10,7 @@ thread_local! {
 
 struct Counting;
 
-// SAFETY: both methods pass straight on to the system's allocator.
+// SAFETY: both methods forward their arguments unchanged to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         CALLS.set(CALLS.get() + 1);
@@ -26,6 +26,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// The number of allocations and deallocations that `work` makes on this thread.
 pub fn calls_in(work: impl FnOnce()) -> u64 {
     let before = CALLS.get();
     work();

@@ -1,4 +1,4 @@
-//! Runs the binary.
+//! Runs the `dmrac` binary, as a command or as a daemon.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+/// How long a test waits for something before it fails. It is long, so that a busy computer fails no test.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A command that runs in `folder`. A daemon's socket for orders goes there too, which keeps parallel tests apart.
 pub fn dmrac(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dmrac"));
     command.current_dir(folder).env("XDG_RUNTIME_DIR", folder).args(arguments.split_whitespace());
@@ -23,21 +25,23 @@ pub fn output(folder: &Path, arguments: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// The `--json` lines of a command that must succeed.
 pub fn objects(folder: &Path, arguments: &str) -> Vec<Value> {
     output(folder, &format!("{arguments} --json")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// The message of a command that must fail.
+/// The standard error of a command that must fail.
 pub fn refusal(folder: &Path, arguments: &str) -> String {
     let output = dmrac(folder, arguments).output().unwrap();
     assert_eq!(output.status.code(), Some(1), "dmrac {arguments}");
     String::from_utf8(output.stderr).unwrap()
 }
 
+/// Polls `done` until it is true. `what` describes the condition, for the message if the wait times out.
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < PATIENCE, "it never came to pass that {what}");
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -46,10 +50,11 @@ pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }
 
-/// A running `onboard` or `offboard`. Dropping it kills it.
+/// A running `dmrac onboard` or `dmrac offboard`. The process is killed when this is dropped.
 pub struct Daemon {
     pub child: Child,
     lines: std::io::Lines<BufReader<ChildStdout>>,
+    /// The URL at which it listens.
     pub url: String,
 }
 
@@ -66,6 +71,7 @@ impl Daemon {
         daemon
     }
 
+    /// Waits for its next JSON line.
     pub fn next(&mut self) -> Value {
         serde_json::from_str(&self.lines.next().expect("the daemon ended").unwrap()).unwrap()
     }
@@ -74,7 +80,7 @@ impl Daemon {
         self.url.split_once("://").unwrap().1
     }
 
-    /// Stops an `onboard`, and returns its summary.
+    /// Stops a `dmrac onboard` with SIGTERM, and returns the summary that it prints.
     pub fn stop(mut self) -> Value {
         signal(&self.child, Signal::TERM);
         let summary = self.next();
@@ -89,7 +95,7 @@ impl Drop for Daemon {
     }
 }
 
-/// A command whose writes fail past [`Daemon::limit_files_to`], as they do on a full disk.
+/// A command that ignores SIGXFSZ. Its writes beyond [`Daemon::limit_files_to`] then fail, as they do on a full disk.
 pub fn with_fallible_disk(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_dmrac")]);
@@ -99,11 +105,13 @@ pub fn with_fallible_disk(folder: &Path, arguments: &str) -> Command {
 
 #[cfg(target_os = "linux")]
 impl Daemon {
+    /// Sets the largest file that the process may write, or with `None` lifts the limit.
     pub fn limit_files_to(&self, bytes: Option<u64>) {
         use rustix::process::{Resource, Rlimit, prlimit};
         prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
     }
 
+    /// The process's resident memory, in MB.
     pub fn megabytes(&self) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024e-6

@@ -1,4 +1,4 @@
-//! What the tests of the binary and the benchmarks share. Each uses a part of it.
+//! Helpers that the binary's tests and the benchmarks share. Each of them uses only some, hence `dead_code`.
 #![allow(dead_code)]
 
 pub mod binary;

@@ -1,4 +1,4 @@
-//! A TCP relay on loopback that can freeze, drop or slow the link.
+//! A TCP relay on loopback, with which a test can freeze, drop or slow the link to the training service.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -8,32 +8,34 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Link {
     Clear,
-    /// Connections stay open, and nothing moves.
+    /// Connections stay open, but no data passes.
     Frozen,
     /// Connections are closed.
     Dropped,
-    /// Bytes a second, each way.
+    /// At most this many bytes per second pass in each direction.
     Slow(f64),
 }
 
-/// Its threads end soon after it is dropped.
+/// A running relay. Its threads end soon after it is dropped.
 pub struct Relay {
     pub address: String,
     link: Arc<Mutex<Link>>,
 }
 
-const GLANCE: Duration = Duration::from_millis(10);
+/// How often the threads check whether the link's state has changed.
+const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 fn state(link: &Weak<Mutex<Link>>) -> Option<Link> {
     link.upgrade().map(|link| *link.lock().unwrap())
 }
 
-fn pump(mut from: TcpStream, mut to: TcpStream, link: Weak<Mutex<Link>>) {
+/// Copies one direction of a connection, until either end closes or the link is dropped.
+fn forward(mut from: TcpStream, mut to: TcpStream, link: Weak<Mutex<Link>>) {
     let mut buffer = [0; 1024];
-    from.set_read_timeout(Some(GLANCE)).unwrap();
+    from.set_read_timeout(Some(POLL_PERIOD)).unwrap();
     while let Some(link) = state(&link).filter(|link| *link != Link::Dropped) {
         if link == Link::Frozen {
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_PERIOD);
             continue;
         }
         match (from.read(&mut buffer), link) {
@@ -55,15 +57,16 @@ impl Relay {
             (listener.local_addr().unwrap().to_string(), service.to_string(), Arc::downgrade(&link));
         std::thread::spawn(move || {
             while state(&weak).is_some() {
-                let Ok((near, far)) = listener.accept().and_then(|(near, _)| Ok((near, TcpStream::connect(&service)?)))
+                let Ok((client, upstream)) =
+                    listener.accept().and_then(|(client, _)| Ok((client, TcpStream::connect(&service)?)))
                 else {
-                    std::thread::sleep(GLANCE);
+                    std::thread::sleep(POLL_PERIOD);
                     continue;
                 };
-                near.set_nonblocking(false).unwrap();
-                for (from, to) in [(&near, &far), (&far, &near)] {
+                client.set_nonblocking(false).unwrap();
+                for (from, to) in [(&client, &upstream), (&upstream, &client)] {
                     let (from, to, weak) = (from.try_clone().unwrap(), to.try_clone().unwrap(), weak.clone());
-                    std::thread::spawn(move || pump(from, to, weak));
+                    std::thread::spawn(move || forward(from, to, weak));
                 }
             }
         });

@@ -1,4 +1,4 @@
-//! The tick neither allocates nor frees.
+//! The control tick must neither allocate nor free memory.
 
 #[path = "../../../tests/support/allocator.rs"]
 mod allocator;
@@ -11,7 +11,8 @@ use dmrac_proto::{model_file, plant};
 use self::allocator::calls_in;
 use crate::{flight, scenario};
 
-fn spoiled(input: &Input, value: f64) -> Input {
+/// A copy of the state with one of its numbers replaced by `value`.
+fn corrupted(input: &Input, value: f64) -> Input {
     let mut input = input.clone();
     match &mut input {
         Input::Vector { x, .. } => x[0] = value,
@@ -23,10 +24,10 @@ fn spoiled(input: &Input, value: f64) -> Input {
 #[test]
 fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
     let mut rig = crate::rig::Rig::of(&scenario("arena", &[]), Some(crate::models::harmful_model(5.0)), 0);
-    let (relief, _steward) =
+    let (incoming, _models) =
         controller_and_manager(&scenario("arena", &["controller.law=indi"]).vehicles[0].controller.control, None)
             .unwrap();
-    let (mut relief, mut phases) = (Some(relief), Vec::new());
+    let (mut incoming, mut phases) = (Some(incoming), Vec::new());
     for tick in 0..1600 {
         let Some((stamp, Input::Multirotor(mut state))) = rig.simulation.measure() else { unreachable!() };
         state.situation.age = if (900..930).contains(&tick) { 0.2 } else { 0.0 };
@@ -34,7 +35,10 @@ fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
             calls_in(|| rig.simulation.command(&rig.cockpit.tick(stamp, &Input::Multirotor(state)).unwrap()).unwrap());
         assert_eq!(calls, 0, "at tick {tick}");
         rig.simulation.advance();
-        relief.take_if(|_| tick == 600).into_iter().for_each(|pilot| rig.intercom.replace_controller(pilot));
+        incoming
+            .take_if(|_| tick == 600)
+            .into_iter()
+            .for_each(|controller| rig.intercom.replace_controller(controller));
         assert!(tick != 1000 || rig.intercom.order(dmrac_control::status::Order::Land));
         phases.push(rig.status().phase);
     }
@@ -48,7 +52,7 @@ fn the_counter_sees_an_allocation() {
 }
 
 #[test]
-fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
+fn no_law_allocates_between_receiving_a_state_and_sending_a_command() {
     let vehicles: [(&str, plant::StateDecoder); 2] =
         [("fan", plant::decode_multirotor_state), ("wing-rock", plant::decode_linear_state)];
     for ((name, decode), law) in vehicles.into_iter().flat_map(|vehicle| LAWS.iter().map(move |law| (vehicle, law))) {
@@ -58,7 +62,8 @@ fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
         let mut model = flight(name, &changes).model.map(|file| model_file::decode(&file).unwrap());
         assert_eq!(model.is_some(), law.is_deep(), "{} on {name}", law.name);
 
-        let (mut pilot, mut steward) = controller_and_manager(&scenario.vehicles[0].controller.control, None).unwrap();
+        let (mut controller, mut models) =
+            controller_and_manager(&scenario.vehicles[0].controller.control, None).unwrap();
         let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
         let (mut state, mut answer, mut swaps) = (Vec::new(), Vec::with_capacity(1024), 0);
         for tick in 0..1000 {
@@ -66,18 +71,18 @@ fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
             plant::encode_state(stamp, &input, &mut state).unwrap();
             let calls = calls_in(|| {
                 let (stamp, input) = decode(&state).unwrap();
-                let command = pilot.tick(stamp, &input).unwrap();
-                plant::encode_command(stamp, &command, pilot.controller.status(), &mut answer).unwrap();
+                let command = controller.tick(stamp, &input).unwrap();
+                plant::encode_command(stamp, &command, controller.controller.status(), &mut answer).unwrap();
                 simulation.command(&command).unwrap();
                 for (stamp, input) in
-                    [(stamp, input.clone()), (stamp - 0.04, input.clone()), (stamp + 1.0, spoiled(&input, f64::NAN))]
+                    [(stamp, input.clone()), (stamp - 0.04, input.clone()), (stamp + 1.0, corrupted(&input, f64::NAN))]
                 {
-                    assert!(pilot.tick(stamp, &input).is_err());
+                    assert!(controller.tick(stamp, &input).is_err());
                 }
-                // At the end: glitches, gaps, and more records than the steward's ring holds.
+                // On the last tick, add outliers, gaps in time, and more records than the model manager's queue holds.
                 for extra in 1..if tick == 999 { 3000 } else { 0 } {
-                    pilot
-                        .tick(stamp + f64::from(extra * extra) * 1e-4, &spoiled(&input, f64::from(extra % 7) * 1e8))
+                    controller
+                        .tick(stamp + f64::from(extra * extra) * 1e-4, &corrupted(&input, f64::from(extra % 7) * 1e8))
                         .unwrap();
                 }
             });
@@ -85,9 +90,9 @@ fn no_law_allocates_from_datagram_to_datagram_through_swaps_and_faults() {
             simulation.advance();
             if let Some(model) = model.as_mut().filter(|_| tick % 200 == 50) {
                 model.version += 1;
-                steward.offer(&model_file::encode(model).unwrap()).unwrap();
+                models.offer(&model_file::encode(model).unwrap()).unwrap();
             }
-            steward.poll(|event| swaps += u32::from(matches!(event, Event::Installed { .. })));
+            models.poll(|event| swaps += u32::from(matches!(event, Event::Installed { .. })));
         }
         assert!(!law.is_deep() || swaps >= 3, "{} on {name} swapped {swaps} times", law.name);
     }

@@ -1,9 +1,10 @@
-//! Files and presets.
+//! Reading configuration files and presets.
 
 use dmrac_lab::Scenario;
 use dmrac_onboard::Configuration;
 use dmrac_settings::{Document, Kind};
 
+/// Reads this text as the controller file `mine.toml`.
 fn controller(text: &str) -> anyhow::Result<Configuration> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("mine.toml");
@@ -70,7 +71,7 @@ fn a_file_that_is_its_own_base_is_refused() {
 }
 
 #[test]
-fn a_vehicles_entry_is_laid_over_the_scenario_and_finds_files_beside_it() {
+fn a_vehicles_entry_overrides_the_scenario_and_names_files_relative_to_it() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("light.toml"), "base = 'crazyflie'\nmultirotor.mass = 0.027").unwrap();
     let path = folder.path().join("pair.toml");
