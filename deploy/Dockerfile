@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t dmrac .
+# Build the image from the repository's root:  docker build -f deploy/Dockerfile -t dmrac .
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

@@ -1,4 +1,4 @@
-# Two services behind nginx. docs/fleet.md has the steps.
+# Two training services behind an nginx router. docs/fleet.md explains how to deploy them.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [offboard.yaml, router.yaml]
@@ -7,5 +7,5 @@ configMapGenerator:
     files: [nginx.conf]
 images:
   - name: dmrac
-    newName: registry.example.org/dmrac # yours, built from deploy/Dockerfile
+    newName: registry.example.org/dmrac # replace this with your image, built from deploy/Dockerfile
     newTag: 0.1.0

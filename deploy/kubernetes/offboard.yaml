@@ -17,12 +17,12 @@ spec:
       containers:
         - name: offboard
           image: dmrac
-          # No Service exposes the dashboard's port, which has no authentication.
+          # The dashboard has no authentication, so no Service exposes its port.
           args: [offboard, --data, /data, --listen, "0.0.0.0:14500", --http, "0.0.0.0:14580"]
           ports:
             - { name: grpc, containerPort: 14500 }
             - { name: http, containerPort: 14580 }
-          # Kubernetes's gRPC probe cannot do mutual TLS.
+          # The probes use HTTP, because Kubernetes's gRPC probe cannot do mutual TLS.
           readinessProbe: { httpGet: { path: /health, port: http }, periodSeconds: 2 }
           livenessProbe: { httpGet: { path: /health, port: http }, initialDelaySeconds: 30 }
           resources:
@@ -52,7 +52,7 @@ spec:
   clusterIP: None
   selector: { app: dmrac-offboard }
 ---
-# nginx looks a name up once, so each pod gets an address that outlasts it.
+# nginx resolves a name only when it starts. So each pod gets a Service, whose address survives the pod's restart.
 apiVersion: v1
 kind: Service
 metadata:

@@ -76,7 +76,8 @@ impl Setup {
         match given[..] {
             [only] => Ok(only),
             [] => bail!(
-                "the scenario has no plant. Add one of the tables {}, or name a preset, as in quadrotor = \"hummingbird\"",
+                "the scenario has no plant. Add one of the tables {}, or name a preset, as in \
+                 quadrotor = \"hummingbird\"",
                 tables.iter().map(|(name, _)| format!("[{name}]")).collect::<Vec<_>>().join(", ")
             ),
             [(first, _), (second, _), ..] => bail!(

@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 //!
-//! A flag that overrides a file works by setting the file's key, so the same code checks the value wherever it came from.
+//! A flag that overrides a file works by setting the file's key, so the same code checks the value wherever it came
+//! from.
 
 use anyhow::Result;
 use dmrac_control::Law;
@@ -38,7 +39,8 @@ pub struct ControllerFlags {
 }
 
 impl ControllerFlags {
-    /// `prefix` leads to the controller's keys: it is `controller.` in a scenario, and empty in a controller's own file.
+    /// `prefix` leads to the controller's keys: it is `controller.` in a scenario, and empty in a controller's own
+    /// file.
     pub fn apply(&self, document: &mut Document, prefix: &str) -> Result<()> {
         for (key, value) in [("law", &self.law), ("onboard.model", &self.model), ("adaptation.freeze", &self.freeze)] {
             value.iter().for_each(|value| document.set(&format!("{prefix}{key}"), value.as_str()));

@@ -62,7 +62,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         let model = flights.iter().find_map(|flight| flight.model.as_ref());
         write_new(
             &path,
-            model.context("--save-model: no model was learned. Either the law has no network, training is frozen, or the flight was too short to learn anything")?,
+            model.context(
+                "--save-model: no model was learned. Either the law has no network, training is frozen, \
+                 or the flight was too short to learn anything",
+            )?,
         )?;
     }
     Ok(())

@@ -201,7 +201,8 @@ impl Digest {
         summary.peak_error = summary.peak_error.max(row.error());
         self.path.push_sampled(|| row.clone());
         self.errors.push_peak(row, |a, b| a.error() > b.error());
-        // The adaptive part of the command is minus the estimate, so the baseline part is the command plus the estimate.
+        // The adaptive part of the command is minus the estimate, so the baseline part is the command plus the
+        // estimate.
         let (command, estimate) = (
             if self.units.is_spatial() { &observation.modelled[..] } else { &tick.command },
             &observation.estimate[self.spec.ranges().next().unwrap_or_default()],

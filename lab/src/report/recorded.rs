@@ -129,9 +129,12 @@ fn flight_section(digest: &Digest) -> Markup {
     ];
     html! { section {
         h2 { (summary.flight) }
-        @if summary.cut_off { p { "The log was not closed properly, so this shows the flight only up to its last complete record." } }
+        @if summary.cut_off {
+            p { "The log was not closed properly, so this shows the flight only up to its last complete record." }
+        }
         @if !summary.replayed {
-            p { "The weights, the excitation and the band come from a replay of the log. It did not reproduce the recorded commands exactly, so they are approximate." }
+            p { "The weights, the excitation and the band come from a replay of the log. "
+                "It did not reproduce the recorded commands exactly, so they are approximate." }
         }
         (charts(figures))
         details {
@@ -147,13 +150,15 @@ pub fn recorded(digests: &[Digest], model: Option<&Model>) -> Result<String> {
     let fits = |model: &Model| digests.iter().any(|digest| digest.spec.inputs == model.spec.inputs);
     ensure!(
         model.is_none_or(fits),
-        "--model: its inputs differ from those in every one of these logs. Give a model that was learned with the same [features]"
+        "--model: its inputs differ from those in every one of these logs. Give a model that was learned \
+         with the same [features]"
     );
     let model = model.or(digests.iter().rev().find_map(|digest| digest.model.as_ref()));
     let body = html! {
         .scroll { table {
             caption {
-                "The errors are those of the measured state, while the vehicle was flying. Times count from each log's first tick. "
+                "The errors are those of the measured state, while the vehicle was flying. "
+                "Times count from each log's first tick. "
                 "In a chart, drag to zoom, and click a name in the legend to show or hide its line. "
                 "The charts of a long flight leave out some points, but keep the peaks of error and of computing time."
             }
@@ -172,7 +177,7 @@ pub fn recorded(digests: &[Digest], model: Option<&Model>) -> Result<String> {
             h2 { "Features" }
             @match model {
                 Some(model) => (features::section(digests, model)),
-                None => p { "These flights used no learned model. To see a model's features on them, add --model FILE." },
+                None => p { "No learned model was flown. To see a model's features on these flights, add --model FILE." },
             }
         }
     };

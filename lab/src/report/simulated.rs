@@ -47,7 +47,8 @@ pub fn simulated(title: &str, introduction: &str, flights: &[Flight]) -> String 
             @if let Some(first) = traced.first() {
                 section {
                     h2 { (row.title) }
-                    p { "The charts show seed " (first.outcome.seed) ". Drag to zoom, and click a name in a legend to show or hide its line." }
+                    p { "The charts show seed " (first.outcome.seed) ". "
+                        "Drag to zoom, and click a name in a legend to show or hide its line." }
                     (figures(&traced))
                 }
             }

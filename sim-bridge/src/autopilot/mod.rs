@@ -41,7 +41,8 @@ use crate::Simulation;
 const HEARTBEAT_PERIOD: f64 = 1.0;
 /// The period of PX4's CURRENT_MODE message, s. It cannot be changed either.
 const PX4_CURRENT_MODE_PERIOD: f64 = 0.5;
-/// The gain of the attitude loop, 1/s, unless [`Mount::attitude_lag`] gives another. It is near the firmwares' defaults.
+/// The gain of the attitude loop, 1/s, unless [`Mount::attitude_lag`] gives another. It is near the firmwares'
+/// defaults.
 const ATTITUDE_GAIN: f64 = 6.0;
 /// The bit of ArduCopter's GUID_OPTIONS that makes it read a setpoint's thrust as a thrust, and not as a climb rate.
 const THRUST_AS_THRUST: u32 = 8;

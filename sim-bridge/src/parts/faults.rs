@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::random::{Random, Stream};
 
-/// The cloth's Strouhal number: its flutter frequency times its length, divided by the airspeed. This is about a flag's.
+/// The cloth's Strouhal number: its flutter frequency times its length, divided by the airspeed. This is about a
+/// flag's.
 const STROUHAL: f64 = 0.2;
 /// The intensity of the random walk of the flutter's phase, rad/√s. It keeps the flutter from being exactly periodic.
 const PHASE_NOISE: f64 = 2.0;

@@ -14,7 +14,7 @@ use super::socket::Socket;
 use crate::Simulation;
 use crate::autopilot::Autopilot;
 
-/// The pilot waits this long after the controller's first message, s, so that the pre-flight check can finish. The
+/// The pilot waits this long after the controller's first message, s, which leaves time for the pre-flight check. The
 /// pilot also waits until the autopilot has a position.
 const PILOT_DELAY: f64 = 2.0;
 

@@ -40,7 +40,8 @@ impl Group {
         ];
         for name in scenario.vehicles.iter().map(|vehicle| &vehicle.name) {
             let log = log_name(law, name);
-            // Every daemon needs a name of its own. The dashboard shows only those that learn, so they get the plain ones.
+            // Every daemon needs a name of its own. The dashboard shows only those that learn, so they get the plain
+            // ones.
             let own_name = if law == LEARNING_LAW { name.clone() } else { format!("{name}-{law}") };
             let command = [
                 "onboard",
@@ -65,8 +66,8 @@ impl Group {
         Ok(Self { law, bridge: Child::start(&format!("sim-bridge-{law}"), folder, &command)?, daemons })
     }
 
-    /// Reads the simulator's output until the flights end, and passes each true state to `show` with its vehicle's index.
-    /// Then stops the daemons, and reads their estimates and model swaps from their logs.
+    /// Reads the simulator's output until the flights end, and passes each true state to `show` with its vehicle's
+    /// index. Then stops the daemons, and reads their estimates and model swaps from their logs.
     pub fn fly(
         mut self,
         scenario: &Scenario,

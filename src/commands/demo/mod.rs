@@ -1,5 +1,5 @@
-//! `dmrac demo`: runs the real daemons on loopback. A fleet learns with one training service, while a copy of that fleet
-//! flies under a tuned PID for comparison.
+//! `dmrac demo`: runs the real daemons on loopback. A fleet learns with one training service, while a copy of that
+//! fleet flies under a tuned PID for comparison.
 
 mod child;
 mod group;
@@ -70,7 +70,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         .collect::<Result<_>>()?;
     let count = scenario.vehicles.len();
     let opening = format!(
-        "Flying {count} simulated quadrotors for {} s while they learn, and {count} more under a tuned PID for comparison.\nDashboard: {dashboard}",
+        "Flying {count} simulated quadrotors for {} s while they learn, and {count} more under a tuned PID for \
+         comparison.\nDashboard: {dashboard}",
         arguments.seconds
     );
     Stream::Error.line(opening).ok();
@@ -103,8 +104,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let flights: Vec<Flight> = flights?.into_iter().flatten().collect();
 
     results::print(&flights, output)?;
-    let introduction = "Simulated Hummingbird quadrotors in different winds, flown by the real daemons on this computer. \
-        The vehicles that fly the default law, predictive, start with no learned model and share one training service. \
+    let introduction = "Simulated Hummingbird quadrotors in different winds, flown by the real daemons. The \
+        vehicles that fly the default law, predictive, start with no learned model and share one training service. \
         Each is compared with a vehicle that flies a tuned PID through the same wind and sensor noise. The second half \
         of each flight is scored.";
     report.write("dmrac demo", introduction, &flights)?;

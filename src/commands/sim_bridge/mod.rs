@@ -118,8 +118,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             (true, _) => format!("crashed at {:.1} s", simulation.time()),
             (false, landed) => if landed { "landed" } else { "no crash" }.into(),
         };
-        // The simulator scores the distance from the mission's trajectory. A rehearsal also has a take-off and a landing,
-        // so its error would mean nothing.
+        // The simulator scores the distance from the mission's trajectory. A rehearsal also has a take-off and a
+        // landing, so its error would mean nothing.
         let error =
             if is_rehearsal { String::new() } else { format!("RMS error {:.4} {}, ", score.rms_error, vehicle.unit()) };
         output.text(format!("{}: {error}{ending}, {late_commands} late command(s)", vehicle.name))?;
