@@ -24,8 +24,10 @@ fn a_crash_is_scored_at_the_crash_error() {
 
 #[test]
 fn tuning_lowers_the_error_and_keeps_to_the_limit_on_command_change() {
-    let untuned =
-        |limit: &str| scenario("gusts", &[SHORT[0], SHORT[1], "controller.gains=[]", "controller.gains={}", limit]);
+    // The derived gains are already near the best, so start with a position gain that is about five times too low. The
+    // first change removes the preset's tuned gains.
+    let detuned = ["controller.gains=[]", "controller.gains={indi={position=10}}"];
+    let untuned = |limit: &str| scenario("gusts", &[&SHORT[..], &detuned, &[limit]].concat());
     let tune = |limit: &str| {
         Search { scenarios: &[untuned(limit)], law: "indi", seeds: &[1000], budget: 200, spread: 0.35 }
             .run(|| {})
