@@ -76,7 +76,9 @@ impl Kind {
     /// Top-level keys that only a file of this kind has.
     pub fn distinctive_keys(self) -> &'static [&'static str] {
         match self {
-            Self::Controller => &["multirotor", "law", "gains", "onboard", "features", "adaptation", "supervisor"],
+            Self::Controller => {
+                &["multirotor", "law", "gains", "onboard", "features", "estimation", "adaptation", "supervisor"]
+            }
             Self::Scenario => &["controller", "vehicles", "seconds", "quadrotor", "wind", "sensors", "faults"],
             Self::Suite => &["scenarios"],
             Self::Service => &["listen", "data", "http", "tls"],
