@@ -11,7 +11,6 @@ const MODEL: &[u8] = include_bytes!("../../tests/stored/1/fleet/model-000001.saf
 fn samples_go_out_and_a_model_comes_in_and_is_withdrawn_as_plain_values() {
     let mut scenario = Document::load(Kind::Scenario, "hummingbird").unwrap();
     scenario.table.remove("limits");
-    scenario.assign("seconds=15").unwrap();
     let config = Configuration::read(scenario.split_off("controller").unwrap()).unwrap().control;
     let mut simulation = Simulation::new(&scenario.read().unwrap(), &config, 0).unwrap();
     let (controller, mut manager) = controller_and_manager(&config, None).unwrap();

@@ -113,6 +113,14 @@ fn a_port_that_is_too_slow_is_named() {
 }
 
 #[test]
+fn an_error_in_the_links_table_names_its_key_whichever_link_is_in_use() {
+    for link in ["onboard.link='mavlink://127.0.0.1:0'", "onboard.link='udp://127.0.0.1:0'"] {
+        let message = format!("{:#}", configuration(&[link, "onboard.mavlink.system='one'"]).unwrap_err());
+        assert!(message.contains("onboard.mavlink.system"), "{message}");
+    }
+}
+
+#[test]
 fn an_autopilot_link_needs_a_fence_or_the_choice_of_none() {
     let read = |assignment: &str| {
         let mut document = dmrac_settings::Document::load(dmrac_settings::Kind::Controller, "hummingbird")?;
