@@ -29,9 +29,9 @@ pub fn now() -> f64 {
 #[derive(Default)]
 pub struct SourceClock {
     /// The time of the last arrival, and the offset: the local time minus the steady time.
-    link: Option<(f64, f64)>,
+    offset: Option<(f64, f64)>,
     /// The correction for jumps: the steady time minus the source's time.
-    repair: f64,
+    correction: f64,
     /// The earlier correction, if the last stamp changed it.
     before: Option<f64>,
     /// The largest steady time so far.
@@ -43,28 +43,29 @@ pub struct SourceClock {
 impl SourceClock {
     /// Returns the steady time of a message. One that arrived out of order keeps its earlier time.
     pub fn steady(&mut self, stamp: f64, arrival: f64) -> f64 {
-        let Some((last, offset)) = self.link else {
+        let Some((last, offset)) = self.offset else {
             let steady = if stamp.abs() < MAX_FIRST_STAMP { stamp } else { 0.0 };
-            (self.link, self.latest, self.repair) = (Some((arrival, arrival - steady)), steady, steady - stamp);
+            (self.offset, self.latest, self.correction) = (Some((arrival, arrival - steady)), steady, steady - stamp);
             return steady;
         };
         let offset = offset + MAX_RATE_ERROR * (arrival - last);
-        let lateness = |repair: f64| arrival - (stamp + repair) - offset;
-        if let Some(before) = self.before.take().filter(|before| lateness(*before).abs() < lateness(self.repair).abs())
+        let lateness = |correction: f64| arrival - (stamp + correction) - offset;
+        if let Some(before) =
+            self.before.take().filter(|before| lateness(*before).abs() < lateness(self.correction).abs())
         {
-            self.repair = before;
+            self.correction = before;
         }
-        let late = lateness(self.repair);
+        let late = lateness(self.correction);
         // If two stamps in a row advance but are both earlier than the latest one, the source's clock was set back.
-        let is_behind = stamp + self.repair < self.latest;
+        let is_behind = stamp + self.correction < self.latest;
         let set_back = is_behind && self.behind.is_some_and(|behind| stamp > behind);
         self.behind = (is_behind && !set_back).then_some(stamp);
         let steady = if (-MAX_EARLY..MAX_LATE).contains(&late) && !set_back {
-            self.link = Some((arrival, offset + late.min(0.0)));
-            stamp + self.repair
+            self.offset = Some((arrival, offset + late.min(0.0)));
+            stamp + self.correction
         } else {
-            self.before = Some(self.repair);
-            (self.repair, self.link) = (arrival - offset - stamp, Some((arrival, offset)));
+            self.before = Some(self.correction);
+            (self.correction, self.offset) = (arrival - offset - stamp, Some((arrival, offset)));
             arrival - offset
         };
         self.latest = self.latest.max(steady);
@@ -73,7 +74,7 @@ impl SourceClock {
 
     /// Converts a steady time to this computer's clock.
     pub fn local(&self, steady: f64) -> f64 {
-        steady + self.link.map_or(0.0, |(_, offset)| offset)
+        steady + self.offset.map_or(0.0, |(_, offset)| offset)
     }
 }
 

@@ -208,8 +208,7 @@ impl Checklist<'_> {
                 false => (UNSAFE, "no vehicle hovers on this throttle; hover by hand, and set it to what that takes"),
             });
         };
-        let judge = |autopilots: f64| match (MAX_DISAGREEMENT.recip()..MAX_DISAGREEMENT).contains(&(autopilots / given))
-        {
+        let judge = |reported: f64| match (MAX_DISAGREEMENT.recip()..MAX_DISAGREEMENT).contains(&(reported / given)) {
             true => (Pass, "it is near onboard.mavlink.throttle.hover, {}, which is used"),
             false => (
                 UNSAFE,
@@ -223,7 +222,7 @@ impl Checklist<'_> {
 
     fn curve(&self) -> Option<Check> {
         let given = self.config.settings.throttle.curve;
-        let check = self.optional(self.session.parameters.curve_name(), |autopilots| match (autopilots > 0.0, given > 0.0) {
+        let check = self.optional(self.session.parameters.curve_name(), |reported| match (reported > 0.0, given > 0.0) {
             (true, true) => (
                 UNSAFE,
                 "the autopilot already corrects the thrust curve, and onboard.mavlink.throttle.curve, {}, would do so \

@@ -45,7 +45,7 @@ pub(super) struct PoseMonitor {
     /// The mean square of the fixes' acceleration while the vehicle stands, m²/s⁴.
     noise_mean_square: f64,
     next_forward: f64,
-    /// The offset from our clock to that of another program which answers PX4's TIMESYNC messages, s.
+    /// The offset from this clock to that of another program which answers PX4's TIMESYNC messages, s.
     peer_clock: Option<f64>,
 }
 
@@ -94,14 +94,14 @@ impl PoseMonitor {
         let validity = telemetry.validity.value.filter(|validity| validity.attitude);
         let Some((fix, validity)) = self.fresh(now).zip(validity) else { return };
         let velocity = estimate.position_t.filter(|then| estimate.t - then < STALE).map(|_| estimate.velocity);
-        let inertial = AutopilotSample {
+        let sample = AutopilotSample {
             t: estimate.t,
             q_world_body: telemetry.attitude,
             body_rate: estimate.body_rate,
             horizontal_velocity: velocity.filter(|_| validity.position).map(|velocity| velocity.xy()),
             vertical_velocity: velocity.filter(|_| validity.vertical).map(|velocity| velocity.z),
         };
-        self.agreement.update(&fix.later(telemetry.clock.local(estimate.t) - fix.t), &inertial);
+        self.agreement.update(&fix.later(telemetry.clock.local(estimate.t) - fix.t), &sample);
     }
 
     /// Notes another program's answer to PX4's TIMESYNC. From then on, PX4 reads every stamp on the link by that

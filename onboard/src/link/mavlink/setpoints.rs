@@ -109,16 +109,16 @@ pub(super) fn command(
     session: &Session,
     now: f64,
 ) -> Option<MavMessage> {
-    let autopilots = session.telemetry.attitude;
+    let autopilot_attitude = session.telemetry.attitude;
     // The controller works in the feed's frame. The autopilot must make the same rotation, starting from its own
     // attitude estimate.
     let steering = match steering {
-        Steering::Attitude(wanted) if config.has_feed => {
-            Steering::Attitude(autopilots * UnitQuaternion::new_normalize(state.q_world_body).inverse() * wanted)
-        }
+        Steering::Attitude(wanted) if config.has_feed => Steering::Attitude(
+            autopilot_attitude * UnitQuaternion::new_normalize(state.q_world_body).inverse() * wanted,
+        ),
         other => other,
     };
-    let boost = if session.parameters.boosts_throttle() { autopilot::angle_boost(*autopilots) } else { 1.0 };
+    let boost = if session.parameters.boosts_throttle() { autopilot::angle_boost(*autopilot_attitude) } else { 1.0 };
     let load = thrust / (config.airframe.as_ref()?.mass * GRAVITY);
     let throttle = checklist::throttle(config, &session.parameters)?.for_load(load) / boost;
     autopilot::setpoint(now, session.sender.target, throttle, steering)
