@@ -3,8 +3,9 @@
 
     scripts/tune_presets.py target/release/dmrac [PRESET ...] [--laws A,B]
 
-Each law starts from its defaults and gets two searches on a seed that no comparison uses: a long one with training
-switched off, which is cheap, and a short one with it on. Rebuild afterwards, since presets are built in.
+Each law starts from its defaults and gets two searches, on five seeds that no comparison uses. The first is long, and
+is made cheap by switching training off. The second is short and has training on. Rebuild afterwards, because the
+presets are built into the binary.
 """
 
 import argparse
@@ -16,8 +17,8 @@ from pathlib import Path
 
 PRESETS = Path(__file__).parent.parent / "presets" / "controller"
 MARKER = "\n# Gains from scripts/tune_presets.py. They suit this vehicle only: delete them if you change it.\n"
-WIDE = ("--budget", "1200", "--set", "controller.adaptation.freeze=training")
-FINE = ("--budget", "300", "--spread", "0.12")
+WIDE = ("--seeds", "1000..1002", "--budget", "500", "--set", "controller.adaptation.freeze=training")
+FINE = ("--seeds", "1002..1005", "--budget", "60", "--spread", "0.12")
 
 # This law derives its gains from the vehicle, and the presets show that it needs no others.
 UNTUNED = "predictive"
@@ -55,11 +56,11 @@ def search(dmrac: str, recipe: Recipe, law: str, start: Gains, flags: tuple[str,
 
 
 def tune(dmrac: str, preset: str, law: str) -> Gains:
-    # A table is merged, so it takes a value of another type to empty it.
+    # `--set` merges tables, so the gains are first replaced by a value of another type to empty them.
     lines = map(json.loads, run(dmrac, "laws", preset, "--law", law, "--set", "gains=[]", "--set", "gains={}"))
     defaults: Gains = {line["gain"]: line["value"] for line in lines}
     gains = search(dmrac, RECIPES[preset], law, defaults, WIDE)
-    # Without training, the gains of the deep features had no effect and only wandered.
+    # Without training, the gains of the deep features had no effect, so the search moved them at random.
     gains |= {name: value for name, value in defaults.items() if "feature_" in name}
     return search(dmrac, RECIPES[preset], law, gains, FINE)
 
