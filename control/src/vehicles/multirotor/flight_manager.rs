@@ -119,6 +119,11 @@ impl FlightManager {
         self.findings.false_start
     }
 
+    /// Whether the last state was one of the first, and contradicted the one before it.
+    pub fn had_false_start(&self) -> bool {
+        self.findings.false_start
+    }
+
     pub fn monitor(&mut self, evidence: &Evidence) -> Facts {
         let situation = evidence.state.situation;
         let body = Body { thrust: evidence.predicted.thrust, ..Body::measured(evidence.state) };

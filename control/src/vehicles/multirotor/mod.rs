@@ -211,6 +211,8 @@ impl Vehicle for Multirotor {
             Phase::Grounded => Some(self.idle_command(context)),
             Phase::Standby if self.flight.ground_contact == GroundContact::OnGround => Some(self.idle_command(context)),
             Phase::Standby | Phase::HandedBack => Some(self.neutral_command(context, &context.filter.state)),
+            // It is not yet known which of two contradicting states is the right one.
+            _ if self.flight.had_false_start() => Some(self.neutral_command(context, &context.filter.state)),
             _ => None,
         }
     }

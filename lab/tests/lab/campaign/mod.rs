@@ -1,4 +1,5 @@
-//! Seeded flights, each with one fault of a random size. `CAMPAIGN_SEEDS=10000..20000` chooses other seeds.
+//! Seeded flights, each with one fault of a random size. `CAMPAIGN_SEEDS=10000..20000` chooses other seeds, and
+//! `CAMPAIGN_KIND="wild sample"` gives all of them one kind of fault.
 
 mod ground;
 mod inputs;
@@ -104,8 +105,9 @@ fn unharmed(rig: &mut Rig) -> Outcome {
 fn no_fault_harms_the_vehicle() {
     let seeds = std::env::var("CAMPAIGN_SEEDS").unwrap_or("0..880".into());
     let [first, end] = <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
+    let only = std::env::var("CAMPAIGN_KIND").ok().map(|name| *KINDS.iter().find(|kind| kind.0 == name).unwrap());
     let fly = |seed: u64| {
-        let ((kind, fly), mut draw) = (KINDS[seed as usize % KINDS.len()], Draw::new(seed));
+        let ((kind, fly), mut draw) = (only.unwrap_or(KINDS[seed as usize % KINDS.len()]), Draw::new(seed));
         fly(&mut draw).err().map(|error| (kind, format!("seed {seed}, {} on {}: {error}", draw.law, draw.vehicle.0)))
     };
     let mut failures = BTreeMap::<_, Vec<_>>::new();
