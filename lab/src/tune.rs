@@ -1,7 +1,8 @@
 //! Searches a law's gains with CMA-ES, on their logarithms.
 //!
-//! The cost is the mean logarithm of the RMS error, plus penalties for roughness beyond the scenario's limits and for
-//! oscillating with its extra delay. Every candidate meets the same seeds.
+//! The cost is the mean logarithm of the RMS error, plus two penalties. One is for an RMS command change beyond the
+//! scenario's limits, and the other is for oscillating when the scenario's extra delay is added. Every candidate is flown
+//! on the same seeds.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +15,14 @@ use crate::flight::fly;
 use crate::scenario::Vehicle;
 use crate::{Outcome, Scenario};
 
-/// Gains stay within e to this power of where they start.
-const REACH: f64 = 7.0;
-/// The search aims this far under each limit, so that other seeds keep to it too.
+/// The natural logarithm of each gain stays within this of its start, which is a factor of 1,100 either way.
+const MAX_LOG_STEP: f64 = 7.0;
+/// The search aims for this share of each limit, so that other seeds keep to it too.
 const HEADROOM: f64 = 0.95;
-/// Roughness 1% over the aim costs as much as this many percent of error.
+/// An RMS command change 1% over that aim costs as much as this many percent of error. That is more than it could gain.
 const ROUGHNESS_PENALTY: f64 = 5.0;
-/// With the extra delay, the error and the roughness may grow by these factors. More is the start of an oscillation.
+/// With the extra delay, the error and the RMS command change may grow by these factors. More shows the start of an
+/// oscillation.
 const ERROR_ALLOWANCE: f64 = 5.0;
 const ROUGHNESS_ALLOWANCE: f64 = 2.0;
 
@@ -32,9 +34,9 @@ pub struct Rating {
     cost: f64,
     /// The geometric mean over the flights.
     pub rms_error: f64,
-    /// No crash, with the extra delay or without, and no flight rougher than its limits.
+    /// Whether no flight crashed, with the extra delay or without it, and none exceeded its limits on the command change.
     pub within_limits: bool,
-    /// Every flight crashed, even without the extra delay.
+    /// Whether every flight crashed, even without the extra delay.
     pub crashed: bool,
 }
 
@@ -77,7 +79,7 @@ impl Search<'_> {
         Ok(fly(&scenario, seed, false)?.into_iter().map(|flight| flight.outcome).collect())
     }
 
-    /// One rating for each vehicle.
+    /// Flies one scenario on one seed, and returns a rating for each of its vehicles.
     fn rate_run(&self, scenario: &Scenario, gains: &Gains, seed: u64) -> Result<Vec<Rating>> {
         let limits = scenario.limits;
         let plain = self.fly(scenario, gains, seed, 0.0)?;
@@ -121,7 +123,7 @@ impl Search<'_> {
             let moved = first
                 .iter()
                 .zip(point.iter())
-                .map(|((name, gain), step)| (name.clone(), gain * step.clamp(-REACH, REACH).exp()));
+                .map(|((name, gain), step)| (name.clone(), gain * step.clamp(-MAX_LOG_STEP, MAX_LOG_STEP).exp()));
             moved.map(|(name, gain)| (name, format!("{:.2e}", gain.min(1e9)).parse().unwrap_or(gain))).collect()
         };
         let cost = |point: &DVector<f64>| {
