@@ -1,6 +1,6 @@
 //! Keeps the body-rate command within an autopilot's slew limit, which is the largest rate of change of its setpoint.
 //!
-//! A limit that the autopilot has reported is applied to the command here. The nominal model then stays true, and the
+//! A limit that the autopilot has reported, or that the slew monitor has established, is applied here. The nominal model then stays true, and the
 //! law does not mistake the limit for a disturbance. The time that a limited command needs to catch up is called its
 //! *backlog*. It acts as extra delay, so the bandwidths are lowered for it at once.
 
@@ -51,10 +51,6 @@ impl SlewLimiter {
 
     pub fn clear_backlog(&mut self) {
         self.backlog = 0.0;
-    }
-
-    pub fn has_backlog(&self) -> bool {
-        self.backlog > 0.0
     }
 
     /// Slows the loop to what the reported limit allows at this horizontal velocity error, in m/s.

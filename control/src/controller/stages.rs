@@ -87,7 +87,7 @@ impl<V: Vehicle> Pipeline<V> {
         let verdict = self.supervise(measurement, continues.then_some(&*seen), &mut adaptive.chain);
         seen.error = self.vehicle.tracking_error(measurement);
         let context = &mut self.context;
-        seen.dt = if verdict.may_learn { context.now.dt } else { 0.0 };
+        seen.dt = if verdict.may_learn && !context.period.was_gap { context.now.dt } else { 0.0 };
         if verdict.stale {
             return;
         }

@@ -142,3 +142,13 @@ fn the_estimate_follows_the_true_residual() {
         .fold((0.0, 0.0), |(size, miss), (truth, estimate)| (size + truth * truth, miss + (truth - estimate).powi(2)));
     assert!(miss < 0.01 * size, "{miss} of {size}");
 }
+
+#[test]
+fn the_state_filter_and_the_delay_predictor_help_a_law_that_has_neither_of_its_own() {
+    for (name, law) in [("crazyflie", "controller.law=indi"), ("wing-rock", "controller.law=neural-fly")] {
+        let untuned = [SHORT[0], SHORT[1], NO_TRAINING, law, "controller.gains=[]", "controller.gains={}"];
+        let without = [&untuned[..], &["controller.estimation={filter=false, predict=false}"]].concat();
+        let (with, without) = (error(name, &untuned), error(name, &without));
+        assert!(with < 0.8 * without, "{name}: {with} against {without}");
+    }
+}

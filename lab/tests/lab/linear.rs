@@ -1,7 +1,7 @@
 //! What a linear plant reports, and what it survives.
 
 use dmrac_control::signal::{Outputs, States};
-use dmrac_control::status::{Alert, Alerts};
+use dmrac_control::status::{Alert, Alerts, Order, Phase};
 use dmrac_control::{Controller, Input};
 
 use crate::scenario;
@@ -49,4 +49,26 @@ fn one_wild_state_or_a_bad_command_barely_moves_the_plant() {
     }
     let (alerts, angles) = fly(&[], |_, _, r| *r = Some([f64::NAN].into_iter().collect()));
     assert!(alerts.has(Alert::BadReference) && angles == twin);
+}
+
+#[test]
+fn the_supervisor_holds_a_linear_plant_returns_it_to_zero_and_starts_it_again() {
+    let scenario = scenario("wing-rock", &["crash_error=1e6", "controller.supervisor.auto_start=false"]);
+    let (mut controller, _) = Controller::new(&scenario.vehicles[0].controller.control, None).unwrap();
+    let mut simulation = scenario.simulations(0).next().unwrap().unwrap();
+    // Gives the order and flies for this many seconds, on the configured steps. Returns the phase and the roll angle.
+    let mut fly = |order: Option<Order>, seconds: usize| {
+        order.into_iter().for_each(|order| controller.order(order));
+        for _ in 0..100 * seconds {
+            let Some((stamp, Input::Vector { x, .. })) = simulation.measure() else { panic!("no state came") };
+            simulation.command(&controller.tick(stamp, &Input::Vector { x, r: None }).unwrap().command).unwrap();
+            simulation.advance();
+        }
+        (controller.status().phase, (simulation.truth().output[0] * 10.0).round() / 10.0)
+    };
+    assert_eq!(fly(None, 4), (Phase::Hold, 0.0));
+    assert_eq!(fly(Some(Order::Mission), 4), (Phase::Mission, 1.0));
+    assert_eq!(fly(Some(Order::Hold), 8), (Phase::Hold, 1.0));
+    assert_eq!(fly(Some(Order::Land), 8), (Phase::Grounded, 0.0));
+    assert_eq!(fly(Some(Order::Mission), 4), (Phase::Mission, 1.0));
 }

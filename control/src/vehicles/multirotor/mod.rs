@@ -30,9 +30,9 @@ use crate::safety::fallback::FallbackChain;
 use crate::safety::supervisor::{Facts, GroundContact};
 use crate::safety::thrust_filter::filter_thrust;
 use crate::signal::{Command, Dropped, Input, MultirotorInput, Observation, Outputs, Steering};
-use crate::status::{Alerts, FallbackLevel, Phase};
+use crate::status::{Alert, Alerts, FallbackLevel, Phase};
 use crate::tracking::geometric::{ThrustDemand, position_control};
-use crate::tracking::geometric_gains::{ByDirection, GeometricGains};
+use crate::tracking::geometric_gains::GeometricGains;
 use crate::tracking::period::LoopPeriod;
 
 /// A quaternion whose squared norm is outside this range is not an attitude that has merely been rounded.
@@ -265,12 +265,8 @@ impl Vehicle for Multirotor {
         motors.thrust += ground.extra_thrust() * GRAVITY;
         let (mut command, rotation_error) = self.allocator.command(preview, &motors, last, self.airframe.delay, period);
 
-        // A law that adapts on the tracking error is an integrator in the loop. Its gain scales with the cube of the
-        // bandwidth, so it must come down with the others.
-        let ByDirection { across, along } = self.schedule.allowed_factors(&self.flight.derating);
-        let scaling = Vector3::new(across, across, along).map(|factor| factor.powi(3));
-        self.tracking_error =
-            Accelerations { force: thrust.tracking_error.component_mul(&scaling), rotation: rotation_error };
+        let force_error = thrust.tracking_error.component_mul(&self.schedule.adaptation_factors(&self.flight.derating));
+        self.tracking_error = Accelerations { force: force_error, rotation: rotation_error };
 
         if let Command::Multirotor { steering: Steering::BodyRate(rate), .. } = &mut command {
             self.schedule.slew.apply(rate, Vector3::from_column_slice(&last[1..]), period);
@@ -299,7 +295,9 @@ impl Vehicle for Multirotor {
     }
 
     fn alerts(&self) -> Alerts {
-        self.flight.alerts
+        let mut alerts = self.flight.alerts;
+        alerts.raise_if(self.schedule.has_found_slew_limit(), Alert::SlewLimit);
+        alerts
     }
 
     fn take_over(&mut self, flying: &Self) {

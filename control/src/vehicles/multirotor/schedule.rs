@@ -4,7 +4,6 @@
 use nalgebra::Vector3;
 
 use super::flight_manager::FlightManager;
-use crate::GRAVITY;
 use crate::allocation::slew::SlewLimiter;
 use crate::dynamics::multirotor::airframe::{Airframe, Autopilot};
 use crate::dynamics::multirotor::body::{Accelerations, Body};
@@ -18,6 +17,7 @@ use crate::tracking::geometric_gains::{ByDirection, GeometricGains};
 use crate::tracking::governor::Governor;
 use crate::tracking::period::LoopPeriod;
 use crate::vehicles::Context;
+use crate::{GRAVITY, check};
 
 /// The residual's estimate takes this many seconds to converge after start-up. Its first steps must not make the thrust's
 /// governor lower the gains. The steering's governor acts from the start, because an undeclared delay needs it at once.
@@ -63,7 +63,9 @@ impl GainSchedule {
     /// Takes the slew limit that the autopilot reports, and the modelled and measured accelerations of `dt` seconds if
     /// those were flown freely.
     pub fn watch_slew(&mut self, reported: Option<Vector3<f64>>, accelerations: Option<[Accelerations; 2]>, dt: f64) {
-        self.slew.update(reported, dt);
+        // The yaw rate is not watched, so it gets no limit of ours.
+        let established = self.slew_monitor.established.map(|limit| Vector3::new(limit, limit, check::HUGE));
+        self.slew.update(reported.or(established), dt);
         // Only an autopilot's rate loop has a slew limit.
         let Some(accelerations) = accelerations.filter(|_| self.autopilot.rate_lag().is_some()) else { return };
         match self.slew_monitor.update(accelerations, dt) {
@@ -73,13 +75,26 @@ impl GainSchedule {
         }
     }
 
+    /// Whether the command is being limited for a slew limit that the autopilot has not reported.
+    pub fn has_found_slew_limit(&self) -> bool {
+        self.slew_monitor.established.is_some()
+    }
+
     /// The factor on the horizontal bandwidth that the governor and a slew limit leave.
     pub fn steering_factor(&self) -> f64 {
         self.steering_governor.factor.min(self.slew.bandwidth_factor())
     }
 
+    /// The factors on the force channel's tracking error, along each axis. A law that adapts on that error is an
+    /// integrator in the loop, whose gain must come down with the cube of the bandwidth.
+    pub fn adaptation_factors(&self, derating: &Derating) -> Vector3<f64> {
+        let allowed = self.allowed_factors(derating);
+        let across = allowed.across.min(self.steering_governor.factor);
+        Vector3::new(across, across, allowed.along.min(self.thrust_governor.factor)).map(|factor| factor.powi(3))
+    }
+
     /// The largest factors on the bandwidths that a slew limit and past oscillations allow.
-    pub fn allowed_factors(&self, derating: &Derating) -> ByDirection {
+    fn allowed_factors(&self, derating: &Derating) -> ByDirection {
         let ByDirection { across, along } = derating.factors();
         ByDirection { across: across.min(self.slew.bandwidth_factor()), along }
     }
@@ -105,10 +120,7 @@ impl GainSchedule {
 
     /// `steady` is the steady residual, which the tilt must always be allowed to cancel.
     pub fn limits(&self, flight: &FlightManager, steady: &Accelerations, may_touch_ground: bool) -> Limits {
-        // A slew limit that was only observed lapses with the backlog, unless the vehicle has oscillated.
-        let has_oscillated = flight.derating.adaptation() < 1.0;
-        let observed = self.slew_monitor.limit.filter(|_| has_oscillated || self.slew.has_backlog());
-        let mut limits = Limits { slew: self.slew.tilt_limit().or(observed), ..self.configured };
+        let mut limits = Limits { slew: self.slew.tilt_limit().or(self.slew_monitor.limit()), ..self.configured };
         let steady_slope = steady.force.xy().norm() / GRAVITY;
         if flight.derating.adaptation() == 0.0 {
             limits.max_slope = limits.max_slope.min(steady_slope + CAUTIOUS_SLOPE);

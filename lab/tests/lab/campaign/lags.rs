@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use dmrac_control::Command;
 use dmrac_control::signal::{MultirotorInput, Steering};
-use dmrac_control::status::{FallbackLevel, Order, Phase};
+use dmrac_control::status::{Alert, FallbackLevel, Order, Phase};
 use nalgebra::{UnitQuaternion, Vector3};
 
 use super::{Draw, Outcome, require, unharmed};
@@ -89,4 +89,13 @@ pub fn raised_sensor(draw: &mut Draw) -> Outcome {
         state.velocity += attitude * state.body_rate.cross(&lever);
     };
     calms_down(draw, raise, |_, _| {}).map(drop).map_err(|error| format!("{:.3} m: {error}", lever.z))
+}
+
+/// These flights of the 3 kg vehicle overturned while the residual's estimate could wind up against the limit.
+#[test]
+fn a_hidden_slew_limit_is_found_and_named() {
+    for seed in [156, 1412, 302_617, 304_142] {
+        let mut draw = Draw { vehicle: ("heavy", 3.0), law: "predictive", ..Draw::new(seed) };
+        assert!(slew_limit(&mut draw, false).unwrap().alerts.has(Alert::SlewLimit), "seed {seed}");
+    }
 }
