@@ -74,7 +74,10 @@ fn default_law() -> String {
 fn only_vehicle<'a>(given: Vec<&'a dyn VehicleKind>, names: &[&str]) -> Result<&'a dyn VehicleKind> {
     match given[..] {
         [vehicle] => Ok(vehicle),
-        [] => bail!("no table describes the vehicle; add one of [{}]", names.join("], [")),
+        [] => bail!(
+            "a controller needs a table that describes its vehicle: [{}]. `dmrac init hummingbird` prints an example",
+            names.join("] or [")
+        ),
         [first, second, ..] => {
             bail!("[{}] and [{}] both describe the vehicle; keep only one of them", first.name(), second.name())
         }

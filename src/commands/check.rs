@@ -71,7 +71,11 @@ fn describe(kind: Kind, source: &str) -> Result<Description> {
         #[cfg(feature = "ground")]
         Kind::Columns => dmrac_lab::recorded::Columns::load(source)
             .map(|_| Description { summary: "a description of a CSV file's columns".into(), ..Description::default() }),
-        _ => anyhow::bail!("{source}: this build cannot check a {} on its own", kind.name()),
+        Kind::Quadrotor => {
+            anyhow::bail!("{source} is a quadrotor, which is checked as part of the scenario that names it")
+        }
+        #[cfg(not(feature = "ground"))]
+        _ => anyhow::bail!("{source} is a {}, and this build can check only a controller", kind.name()),
     }
 }
 

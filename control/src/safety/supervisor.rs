@@ -2,14 +2,11 @@
 //! law, except for the [`Facts`] that the vehicle's monitors give it. `docs/safety.md` lists its transitions.
 
 use super::settings::Settings;
-use crate::status::{Cause, Order, Phase};
+use crate::status::{Cause, Order, Phase, TAKE_OFF_TIMEOUT};
 
 /// A reference that the plant has not sent for this many seconds has stopped. That is longer than the period of a planner
 /// at 5 Hz.
 const REFERENCE_TIMEOUT: f64 = 0.25;
-/// A take-off that cannot begin within this many seconds is cancelled, since a later one would surprise whoever is
-/// next to the vehicle by then.
-const TAKE_OFF_TIMEOUT: f64 = 3.0;
 
 /// Where the vehicle is, by the evidence that is available before it has been flown.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

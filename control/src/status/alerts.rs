@@ -80,6 +80,8 @@ alerts! {
         the reference model",
     WeightsAtBound => "the adaptive weights have stayed at their projection bound, so they cannot cancel the whole \
         residual. Raise adaptation.bound or, for a linear plant, linear.residual_scale",
+    SlewLimit => "the vehicle's body rate changed more slowly than commanded, as under a slew limit that the autopilot has \
+        not reported. The command is limited to that rate of change, and the gains are lowered, for the rest of the flight",
 }
 
 /// The set of alerts that are active in one tick, with one bit for each. In JSON it is a list of their names.

@@ -7,6 +7,10 @@ mod alerts;
 pub use alerts::{Alert, Alerts};
 use serde::{Deserialize, Serialize};
 
+/// A take-off that cannot begin within this many seconds is cancelled, since a later one would surprise whoever is
+/// next to the vehicle by then.
+pub const TAKE_OFF_TIMEOUT: f64 = 3.0;
+
 /// The phase of flight, which is the state of the supervisor's state machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -31,15 +31,13 @@ fn orders_failsafes_and_a_change_of_law_do_not_allocate() {
     for tick in 0..1600 {
         let Some((stamp, Input::Multirotor(mut state))) = rig.simulation.measure() else { unreachable!() };
         state.situation.age = if (900..930).contains(&tick) { 0.2 } else { 0.0 };
-        let calls =
-            calls_in(|| rig.simulation.command(&rig.cockpit.tick(stamp, &Input::Multirotor(state)).unwrap()).unwrap());
+        let calls = calls_in(|| {
+            rig.simulation.command(&rig.control_loop.tick(stamp, &Input::Multirotor(state)).unwrap()).unwrap()
+        });
         assert_eq!(calls, 0, "at tick {tick}");
         rig.simulation.advance();
-        incoming
-            .take_if(|_| tick == 600)
-            .into_iter()
-            .for_each(|controller| rig.intercom.replace_controller(controller));
-        assert!(tick != 1000 || rig.intercom.order(dmrac_control::status::Order::Land));
+        incoming.take_if(|_| tick == 600).into_iter().for_each(|controller| rig.handle.replace_controller(controller));
+        assert!(tick != 1000 || rig.handle.order(dmrac_control::status::Order::Land));
         phases.push(rig.status().phase);
     }
     phases.dedup();

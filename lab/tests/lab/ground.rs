@@ -57,7 +57,7 @@ fn a_vehicle_on_its_back_or_stuck_on_its_side_stops_and_only_an_order_starts_it(
             rig.fly(2.0, |state| (state.situation.obeyed, state.situation.landed) = (Some(obeyed), Some(true)));
         }
         assert!(rig.commands.iter().all(|command| command.values().iter().all(|value| *value == 0.0)));
-        rig.intercom.order(Order::TakeOff);
+        rig.handle.order(Order::TakeOff);
         assert!(rig.phase_after(Phase::Hold, calm) < 4.0 && rig.alerts.has(Alert::Tumbled));
     }
 }
@@ -106,7 +106,7 @@ fn a_mistake_that_shows_while_the_vehicle_is_carried_is_named_and_prevents_the_t
                 mistake(state, attitude);
                 true
             });
-            assert!(tick != 880 || rig.intercom.order(Order::TakeOff));
+            assert!(tick != 880 || rig.handle.order(Order::TakeOff));
         }
         let status = rig.status();
         assert_eq!(status.alerts.iter().next(), alert);
@@ -157,9 +157,9 @@ fn a_second_flight_takes_off_as_calmly_as_the_first() {
     let mut rig = standing(&["controller.supervisor.auto_start=false"]);
     rig.fly(0.1, calm);
     for _ in 0..2 {
-        rig.intercom.order(Order::TakeOff);
+        rig.handle.order(Order::TakeOff);
         assert!(rig.phase_after(Phase::Hold, calm) < 3.5 && (rig.position().z - 1.0).abs() < 0.03);
-        rig.intercom.order(Order::Land);
+        rig.handle.order(Order::Land);
         assert!(rig.phase_after(Phase::Grounded, calm) < 4.5 && rig.steepest < 8.0);
         rig.fly(1.0, calm);
     }
@@ -196,7 +196,7 @@ fn an_estimate_that_drifts_after_the_impact_neither_tilts_the_vehicle_nor_delays
                 (state.situation.obeyed, state.situation.landed) = (Some(true), Some(since_impact > 1.5));
                 true
             });
-            assert!(tick != 200 || rig.intercom.order(Order::Land));
+            assert!(tick != 200 || rig.handle.order(Order::Land));
             if since_impact > 0.0 {
                 // This plant stays level on the ground. Another would turn by as much as it is told to.
                 turn += 0.01 * rig.commands.last().unwrap().values()[2];

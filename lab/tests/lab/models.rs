@@ -24,8 +24,8 @@ pub fn harmful_model(size: f64) -> dmrac_control::Model {
 
 struct Rig {
     simulation: Simulation,
-    pilot: QueuedController,
-    steward: ModelManager,
+    controller: QueuedController,
+    manager: ModelManager,
     commands: Vec<Vec<f64>>,
     installed: Vec<f64>,
     opinions: Vec<Opinion>,
@@ -34,19 +34,19 @@ struct Rig {
 impl Rig {
     fn new(name: &str, changes: &[&str]) -> Self {
         let scenario = scenario(name, changes);
-        let (pilot, steward) = controller_and_manager(&scenario.vehicles[0].controller.control, None).unwrap();
+        let (controller, manager) = controller_and_manager(&scenario.vehicles[0].controller.control, None).unwrap();
         let simulation = scenario.simulations(5).next().unwrap().unwrap();
-        Self { simulation, pilot, steward, commands: Vec::new(), installed: Vec::new(), opinions: Vec::new() }
+        Self { simulation, controller, manager, commands: Vec::new(), installed: Vec::new(), opinions: Vec::new() }
     }
 
     fn fly(&mut self, ticks: usize) {
         for _ in 0..ticks {
             let (stamp, input) = self.simulation.measure().unwrap();
-            let command = self.pilot.tick(stamp, &input).unwrap();
+            let command = self.controller.tick(stamp, &input).unwrap();
             self.simulation.command(&command).unwrap();
             self.simulation.advance();
             self.commands.push(command.values().to_vec());
-            self.steward.poll(|event| match event {
+            self.manager.poll(|event| match event {
                 Event::Installed { stamp, .. } => self.installed.push(stamp),
                 Event::Verdict(verdict) => self.opinions.push(verdict.opinion),
                 _ => {}
@@ -65,7 +65,7 @@ fn a_swap_moves_the_command_by_less_than_one_ticks_normal_change() {
         for law in ["predictive", "dmrac", "s-dmrac", "neural-fly"].map(|law| format!("controller.law={law}")) {
             let [mut swapped, mut twin] = [(); 2].map(|()| Rig::new(name, &[&law]));
             swapped.fly(1200);
-            swapped.steward.offer(&flight(name, &[&law]).model.unwrap()).unwrap();
+            swapped.manager.offer(&flight(name, &[&law]).model.unwrap()).unwrap();
             swapped.fly(60);
             twin.fly(1260);
             assert_eq!(swapped.installed.len(), 1, "{law} on {name}");
@@ -107,14 +107,14 @@ fn a_later_format_is_named() {
 fn a_corrupt_or_mismatched_model_changes_nothing() {
     let [mut pestered, mut twin] = [(); 2].map(|()| Rig::new("fan", &[]));
     for rig in [&mut pestered, &mut twin] {
-        rig.steward.offer(&FAN_MODEL).unwrap();
+        rig.manager.offer(&FAN_MODEL).unwrap();
         rig.fly(300);
     }
     let mut corrupt = FAN_MODEL.clone();
     *corrupt.last_mut().unwrap() ^= 1;
     let foreign = flight("wing-rock", &SHORT).model.unwrap();
     for (file, cause) in [(&corrupt[..], "checksum"), (&foreign, "its inputs are"), (b"?", "safetensors")] {
-        let refusal = format!("{:#}", pestered.steward.offer(file).unwrap_err());
+        let refusal = format!("{:#}", pestered.manager.offer(file).unwrap_err());
         assert!(refusal.contains(cause), "{refusal}");
     }
     pestered.fly(300);
@@ -128,7 +128,7 @@ fn a_model_that_predicts_worse_is_declined_and_swaps_keep_their_distance() {
     let mut model = decode(&FAN_MODEL).unwrap();
     for _ in 0..60 {
         model.version += 1;
-        rig.steward.offer(&encode(&model).unwrap()).unwrap();
+        rig.manager.offer(&encode(&model).unwrap()).unwrap();
         rig.fly(20);
     }
     assert!(
@@ -140,7 +140,7 @@ fn a_model_that_predicts_worse_is_declined_and_swaps_keep_their_distance() {
 
     let installed = rig.installed.len();
     model.mean.layers[0].values.reverse();
-    rig.steward.offer(&encode(&model).unwrap()).unwrap();
+    rig.manager.offer(&encode(&model).unwrap()).unwrap();
     rig.fly(200);
     assert!(rig.installed.len() == installed && rig.opinions.last() != Some(&Opinion::Taken));
 }
@@ -161,16 +161,16 @@ fn a_pin_or_a_withdrawal_outranks_the_vehicles_own_judgement() {
         (Offer { withdrawn: vec![good.version], ..Offer::default() }, None),
     ];
     for (step, (offer, flown)) in steps.into_iter().enumerate() {
-        rig.steward.receive(offer).unwrap();
+        rig.manager.receive(offer).unwrap();
         rig.fly(500);
-        assert_eq!(rig.pilot.controller.adaptive().version, flown, "at step {step}");
+        assert_eq!(rig.controller.controller.adaptive().version, flown, "at step {step}");
     }
 }
 
 #[test]
 fn a_model_that_does_harm_is_reported() {
     let mut rig = Rig::new("fan", &[]);
-    rig.steward.offer(&encode(&harmful_model(5.0)).unwrap()).unwrap();
+    rig.manager.offer(&encode(&harmful_model(5.0)).unwrap()).unwrap();
     rig.fly(300);
     assert_eq!(rig.opinions, [Opinion::Taken, Opinion::Harmed]);
 }

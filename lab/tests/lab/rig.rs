@@ -12,9 +12,9 @@ use crate::scenario;
 
 pub struct Rig {
     pub simulation: Simulation,
-    pub cockpit: ControlLoop,
-    pub intercom: LoopHandle,
-    pub steward: ModelManager,
+    pub control_loop: ControlLoop,
+    pub handle: LoopHandle,
+    pub manager: ModelManager,
     pub samples: usize,
     pub estimate: f64,
     pub commands: Vec<Command>,
@@ -27,14 +27,14 @@ pub struct Rig {
 
 impl Rig {
     pub fn of(scenario: &Scenario, model: Option<Model>, seed: u64) -> Self {
-        let (pilot, steward) = controller_and_manager(&scenario.vehicles[0].controller.control, model).unwrap();
-        let (cockpit, intercom) = ControlLoop::new(pilot);
+        let (controller, manager) = controller_and_manager(&scenario.vehicles[0].controller.control, model).unwrap();
+        let (control_loop, handle) = ControlLoop::new(controller);
         let simulation = scenario.simulations(seed).next().unwrap().unwrap();
         Self {
             simulation,
-            cockpit,
-            intercom,
-            steward,
+            control_loop,
+            handle,
+            manager,
             samples: 0,
             estimate: 0.0,
             commands: Vec::new(),
@@ -49,7 +49,7 @@ impl Rig {
     }
 
     pub fn status(&mut self) -> Status {
-        self.cockpit.active().controller.status()
+        self.control_loop.active().controller.status()
     }
 
     pub fn position(&self) -> Vector3<f64> {
@@ -72,7 +72,7 @@ impl Rig {
         };
         self.steepest = self.steepest.max(2.0 * state.q_world_body.imag().xy().norm().asin().to_degrees());
         if spoil(&mut stamp, &mut state)
-            && let Ok(mut command) = self.cockpit.tick(stamp, &Input::Multirotor(state))
+            && let Ok(mut command) = self.control_loop.tick(stamp, &Input::Multirotor(state))
         {
             self.commands.push(command.clone());
             actuate(&mut command);
@@ -81,7 +81,7 @@ impl Rig {
         }
         self.simulation.advance();
         self.path.push(self.position());
-        self.steward.poll(|event| match event {
+        self.manager.poll(|event| match event {
             Event::Sample(_) => self.samples += 1,
             Event::Tick(record) => {
                 self.estimate = record.observation.estimate.iter().fold(0.0, |most, one| one.abs().max(most))

@@ -21,18 +21,18 @@ fn it_waits_takes_off_flies_holds_and_lands_on_orders_under_any_law() {
             "{law} wound up on the ground"
         );
 
-        rig.intercom.order(Order::TakeOff);
+        rig.handle.order(Order::TakeOff);
         assert_eq!(rig.phase_after(Phase::TakeOff, calm), 0.01);
         assert!(rig.phase_after(Phase::Hold, calm) < 3.6 && (rig.position().z - 1.0).abs() < 0.05);
         assert_eq!(rig.fly(8.0, calm).phase, Phase::Hold);
-        rig.intercom.order(Order::Mission);
+        rig.handle.order(Order::Mission);
         assert_eq!(rig.fly(6.0, calm).phase, Phase::Mission);
 
-        rig.intercom.order(Order::Hold);
+        rig.handle.order(Order::Hold);
         let from = rig.position();
         rig.fly(4.0, calm);
         assert!((rig.position() - from).norm() < 1.2 && rig.sharpest(400) < 4.0 && rig.sharpest(50) < 0.8, "{law}");
-        rig.intercom.order(Order::Land);
+        rig.handle.order(Order::Land);
         assert!(rig.phase_after(Phase::Grounded, calm) < 5.0 && rig.simulation.is_landed(), "{law}");
         assert_eq!(rig.fly(3.0, calm).phase, Phase::Grounded);
     }
@@ -299,14 +299,14 @@ fn a_change_of_law_has_no_bump() {
     let mut rig = Rig::new("gusts", &[]);
     rig.fly(6.0, calm);
     for law in ["pid", "indi", "mrac-linear", "predictive"] {
-        let (pilot, _steward) = controller_and_manager(
+        let (controller, _steward) = controller_and_manager(
             &scenario("gusts", &[&format!("controller.law={law}")]).vehicles[0].controller.control,
             None,
         )
         .unwrap();
-        rig.intercom.replace_controller(pilot);
+        rig.handle.replace_controller(controller);
         rig.fly(4.0, calm);
-        assert!(!rig.intercom.is_replacing());
+        assert!(!rig.handle.is_replacing());
         let changes = rig.commands[rig.commands.len() - 401..]
             .windows(2)
             .map(|pair| (pair[1].values()[0] - pair[0].values()[0]).abs());

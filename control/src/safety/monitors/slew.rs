@@ -49,6 +49,7 @@ pub(crate) enum SlewEvidence {
 }
 
 /// The last time that the vehicle fell behind.
+#[derive(Clone, Copy)]
 struct Finding {
     /// The angular acceleration that it had then, rad/s², and the one that it should have had.
     limit: f64,
@@ -59,7 +60,7 @@ struct Finding {
     disproved: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct SlewMonitor {
     finding: Option<Finding>,
     /// The limit that has been established, rad/s².

@@ -301,6 +301,6 @@ impl Vehicle for Multirotor {
     }
 
     fn take_over(&mut self, flying: &Self) {
-        self.flight = flying.flight;
+        (self.flight, self.schedule.slew_monitor) = (flying.flight, flying.schedule.slew_monitor);
     }
 }

@@ -38,7 +38,7 @@ const GROUND_SLOPE: f64 = 0.05;
 pub(super) struct GainSchedule {
     pub designed: GeometricGains,
     pub slew: SlewLimiter,
-    slew_monitor: SlewMonitor,
+    pub slew_monitor: SlewMonitor,
     steering_governor: Governor,
     thrust_governor: Governor,
     /// The limits that the airframe's table gives.

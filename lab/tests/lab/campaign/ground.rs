@@ -17,7 +17,7 @@ fn lands(rig: &mut Rig, mut spoil: impl FnMut(usize, &mut MultirotorInput)) -> O
             spoil(tick, state);
             true
         });
-        assert!(tick != 400 || rig.intercom.order(Order::Land));
+        assert!(tick != 400 || rig.handle.order(Order::Land));
         if rig.status().phase == Phase::Grounded {
             break;
         }

@@ -32,7 +32,7 @@ fn calms_down(
             rig.steepest = 0.0;
         }
         if tick == 2400 && rig.status().phase == Phase::Mission {
-            rig.intercom.order(Order::Hold);
+            rig.handle.order(Order::Hold);
         }
     }
     unharmed(&mut rig)?;

@@ -4,15 +4,15 @@
 //! the order. So the reply to the operator must wait too.
 
 use anyhow::{Result, anyhow};
-use dmrac_control::status::{Alerts, Order, Phase, Status};
+use dmrac_control::status::{Alerts, Order, Phase, Status, TAKE_OFF_TIMEOUT};
 use dmrac_proto::status::word;
 
 use super::protocol::MAX_TAKE_OFF_WAIT;
 use crate::realtime::Record;
 
 /// A vehicle that is still on the ground this many seconds of flight after the order has had it cancelled. This is the
-/// supervisor's 3 s and a margin.
-const CANCELLED_AFTER: f64 = 3.25;
+/// supervisor's time-out and a margin of a few slow ticks.
+const CANCELLED_AFTER: f64 = TAKE_OFF_TIMEOUT + 0.25;
 /// The wait ends without an outcome if no state arrives for this many seconds, as when a simulator is paused. It is far
 /// longer than any control period, and short enough for a person to wait.
 const STATE_TIMEOUT: f64 = 2.0;
