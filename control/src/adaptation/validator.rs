@@ -1,30 +1,39 @@
-//! Prepares a new model for the tick, away from it: fits its head to the recent flight, and tests it there.
+//! Prepares a new model for flight, outside the tick: fits its output-layer weights to the recent flight, and accepts
+//! it only if it predicts that flight at least as well as the model in use.
 
 use std::collections::VecDeque;
 
-use nalgebra::{DMatrix, DVectorView};
+use nalgebra::DVectorView;
 
 use super::estimator::ResidualEstimator;
 use super::factory::EstimatorFactory;
 use super::model::Model;
 use super::spec::Labels;
+use crate::math::ridge::NormalEquations;
 use crate::signal::Observation;
 
-/// Seconds of flight that a new model is fitted to, and the most observations kept of them.
+/// The length of recent flight that a new model is fitted to and tested on, s. A longer history makes the test less
+/// noisy, but takes longer to replay and may reach back to conditions that have since changed.
 const HISTORY: f64 = 8.0;
-const MAX_HISTORY: usize = 4000;
-/// With less free flight than this, in seconds, there is nothing to judge a model by. It is then taken, but acts only
-/// once it has passed its trial in the tick.
+/// The most observations kept, which is the whole history at 500 Hz. It bounds the memory and the time of a replay.
+const MAX_OBSERVATIONS: usize = 4000;
+/// With less free flight than this, in seconds, a model cannot be tested. It is then accepted, but does not affect the
+/// command until it has passed its trial in the tick.
 const MIN_HISTORY: f64 = 1.0;
-/// The first part of the history only warms the filters up.
+/// The first part of the history, as a fraction, in which the filters are still converging and their errors do not
+/// count.
 const WARM_UP: f64 = 0.25;
-/// The ridge that holds a refitted head of the thesis's laws near the trained one, for each observation.
+/// For the thesis's laws: the ridge, per observation, that pulls the refitted weights towards the trained ones. A
+/// larger value keeps more of what was trained, and a smaller one matches the recent estimates more closely.
 const RIDGE: f64 = 0.03;
+/// Added to both squared errors, so that their ratio is 1 when both are zero.
+const TINY_ERROR: f64 = 1e-30;
 
 pub struct ModelValidator {
     factory: EstimatorFactory,
     history: VecDeque<Observation>,
     current: Option<Model>,
+    /// The flight time at which the current model was accepted, s.
     last_swap: Option<f64>,
 }
 
@@ -34,20 +43,22 @@ impl ModelValidator {
         Self { factory, history: VecDeque::new(), current, last_swap: None }
     }
 
-    pub fn observe(&mut self, seen: Observation) {
-        while self.history.len() >= MAX_HISTORY || self.history.front().is_some_and(|old| old.t < seen.t - HISTORY) {
+    /// Adds one tick's observation to the history.
+    pub fn observe(&mut self, observation: Observation) {
+        let too_old = |old: &Observation| old.t < observation.t - HISTORY;
+        while self.history.len() >= MAX_OBSERVATIONS || self.history.front().is_some_and(too_old) {
             self.history.pop_front();
         }
-        self.history.push_back(seen);
+        self.history.push_back(observation);
     }
 
-    /// The model that was last taken.
+    /// The model that was last accepted.
     pub fn current(&self) -> Option<&Model> {
         self.current.as_ref()
     }
 
     fn now(&self) -> f64 {
-        self.history.back().map_or(0.0, |seen| seen.t)
+        self.history.back().map_or(0.0, |observation| observation.t)
     }
 
     /// Whether the dwell time since the last swap has passed.
@@ -55,58 +66,60 @@ impl ModelValidator {
         self.last_swap.is_none_or(|last| self.now() - last >= self.factory.adaptation.dwell)
     }
 
-    /// Returns `model` ready to fly, unless it predicts the recent flight worse than the current one, and the ratio of
-    /// their squared errors if there is one. A `binding` model is taken in any case. It must have passed [`Model::check`]
-    /// and fit the vehicle.
-    pub fn consider(&mut self, model: Option<Model>, binding: bool) -> (Option<Box<ResidualEstimator>>, Option<f64>) {
-        let (mut next, mut ratio) = (self.factory.build(model.as_ref()), None);
-        let judged = self.history.iter().map(|seen| seen.dt).sum::<f64>() >= MIN_HISTORY;
+    /// Tests `model` on the recent flight, and accepts it unless it predicts worse than the current model. A `forced`
+    /// model is accepted in any case. The model must have passed [`Model::check`] and must fit the vehicle.
+    ///
+    /// Returns an estimator that is ready to fly if the model was accepted. Also returns its squared prediction error
+    /// divided by the current model's, if that comparison decided the matter.
+    pub fn consider(&mut self, model: Option<Model>, forced: bool) -> (Option<Box<ResidualEstimator>>, Option<f64>) {
+        let (mut candidate, mut ratio) = (self.factory.build(model.as_ref()), None);
+        let testable = self.history.iter().map(|observation| observation.dt).sum::<f64>() >= MIN_HISTORY;
         match self.factory.spec.labels {
-            Labels::Estimated => model.iter().for_each(|model| self.match_estimates(&mut next, model)),
+            Labels::Estimated => model.iter().for_each(|model| self.match_estimates(&mut candidate, model)),
             Labels::Measured => {
-                let misses = self.replay(&mut next);
-                if judged {
+                let errors = self.replay(&mut candidate);
+                if testable {
                     let current = self.replay(&mut self.factory.build(self.current.as_ref()));
-                    let ratios = misses.iter().zip(current).map(|(new, old)| (new + 1e-30) / (old + 1e-30));
-                    ratio = Some(ratios.product::<f64>().powf(1.0 / misses.len() as f64));
+                    let ratios = errors.iter().zip(current).map(|(new, old)| (new + TINY_ERROR) / (old + TINY_ERROR));
+                    // The channels have different units, so their ratios are combined by a geometric mean.
+                    ratio = Some(ratios.product::<f64>().powf(1.0 / errors.len() as f64));
                 }
             }
         }
         let no_worse = ratio.is_none_or(|ratio| ratio <= 1.0);
-        next.validated = judged && no_worse;
-        let (taken, ratio) = (binding || no_worse, ratio.filter(|_| !binding));
-        if taken {
+        candidate.validated = testable && no_worse;
+        let accepted = forced || no_worse;
+        if accepted {
             (self.current, self.last_swap) = (model, Some(self.now()));
         }
-        (taken.then_some(next), ratio)
+        (accepted.then_some(candidate), ratio.filter(|_| !forced))
     }
 
-    /// Runs the law over the history, which fits its head and covariance. Returns each channel's squared misses.
-    fn replay(&self, adaptive: &mut ResidualEstimator) -> Vec<f64> {
+    /// Runs the adaptive law over the history, which fits its weights and their covariance. Returns each channel's sum
+    /// of squared prediction errors.
+    fn replay(&self, estimator: &mut ResidualEstimator) -> Vec<f64> {
         let mut totals = vec![0.0; self.factory.channels.len()];
-        for (index, seen) in self.history.iter().enumerate() {
-            adaptive.learn(seen, if index == 0 { 0.0 } else { seen.dt }, true, false);
+        for (index, observation) in self.history.iter().enumerate() {
+            estimator.learn(observation, if index == 0 { 0.0 } else { observation.dt }, true, false);
             if index as f64 >= WARM_UP * self.history.len() as f64 {
-                totals.iter_mut().zip(adaptive.squared_innovations()).for_each(|(total, miss)| *total += miss);
+                totals.iter_mut().zip(estimator.squared_innovations()).for_each(|(total, error)| *total += error);
             }
         }
         totals
     }
 
-    /// Gives `adaptive` the head that best repeats the recent estimates, and repeats the last one exactly.
-    fn match_estimates(&self, adaptive: &mut ResidualEstimator, model: &Model) {
+    /// Gives `estimator` the weights that best reproduce the recent estimates. The constant term is then shifted to
+    /// reproduce the last estimate exactly, so that the command does not jump at the swap.
+    fn match_estimates(&self, estimator: &mut ResidualEstimator, model: &Model) {
         let Some(last) = self.history.back() else { return };
-        let ridge = RIDGE * self.history.len() as f64;
-        let mut gram = DMatrix::identity(model.prior.mean.nrows(), model.prior.mean.nrows()) * ridge;
-        let mut moments = &model.prior.mean * ridge;
-        for seen in &self.history {
-            let phi = adaptive.phi(&seen.inputs);
-            gram.syger(1.0, phi, phi, 1.0);
-            moments.ger(1.0, phi, &DVectorView::from(&seen.estimate[..]), 1.0);
+        let (trained, ridge) = (&model.prior.mean, RIDGE * self.history.len() as f64);
+        let mut equations = NormalEquations::new(trained.nrows(), trained.ncols()).with_ridge_towards(ridge, trained);
+        for observation in &self.history {
+            equations.add_sample(estimator.phi(&observation.inputs), &observation.estimate);
         }
-        let Some(mut head) = gram.cholesky().map(|factor| factor.solve(&moments)) else { return };
-        let gap = DVectorView::from(&last.estimate[..]) - head.tr_mul(adaptive.phi(&last.inputs));
-        head.row_mut(0).iter_mut().zip(&gap).for_each(|(constant, gap)| *constant += gap);
-        adaptive.set_weights(&head);
+        let Some(mut weights) = equations.solve() else { return };
+        let offset = DVectorView::from(&last.estimate[..]) - weights.tr_mul(estimator.phi(&last.inputs));
+        weights.row_mut(0).iter_mut().zip(&offset).for_each(|(constant, offset)| *constant += offset);
+        estimator.set_weights(&weights);
     }
 }
