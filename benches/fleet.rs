@@ -1,4 +1,5 @@
-//! Loads one service with many vehicles' real uplinks, over mutual TLS on loopback. It needs Linux.
+//! Measures one service under the load of many vehicles. Each sends recorded samples through the real uplink, over
+//! mutual TLS on loopback. It needs Linux.
 //!
 //! `cargo bench --bench fleet -- [VEHICLES] [SECONDS]`
 
@@ -17,7 +18,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use support::binary::{Daemon, objects, output};
 use support::talker::{FLEET, Talker, hello};
 
-/// Seconds of processor time that the service's learner has used, and its other threads.
+/// The processor time that the service has used, in seconds: first its learner's thread, and then all the others.
 fn processor_seconds(service: &Daemon) -> [f64; 2] {
     let mut seconds = [0.0; 2];
     for task in std::fs::read_dir(format!("/proc/{}/task", service.child.id())).unwrap().map(Result::unwrap) {
@@ -55,15 +56,15 @@ fn main() {
     let mut last_seen = (Default::default(), 0);
     let (start, mut before, per_report) = (Instant::now(), processor_seconds(&service), seconds * 2);
     println!("seconds  connected  samples/s  model  steps  memory (MB)  learner (cores)  network (cores)");
-    for beat in 1..=10 * per_report {
-        for (vehicle, has) in &mut vehicles {
+    for period in 1..=10 * per_report {
+        for (vehicle, held_version) in &mut vehicles {
             vehicle.talk();
             let Some(offer) = vehicle.uplink.take_offer().filter(|offer| !offer.model.is_empty()) else { continue };
             if offer.model != last_seen.0 {
                 last_seen = (offer.model.clone(), model_file::decode(&offer.model).unwrap().version);
             }
             let version = last_seen.1;
-            for version in std::mem::replace(has, version) + 1..=version {
+            for version in std::mem::replace(held_version, version) + 1..=version {
                 let file = data.join("fleets").join(FLEET).join(format!("model-{version:06}.safetensors"));
                 let release = releases
                     .entry(version)
@@ -71,7 +72,7 @@ fn main() {
                 release.1.push(release.0.elapsed().unwrap_or_default().as_secs_f64());
             }
         }
-        if beat % per_report == 0 {
+        if period % per_report == 0 {
             let (fleet, now) = (objects(folder, &status).remove(0), processor_seconds(&service));
             let connected = fleet["vehicles"].as_array().unwrap().iter().filter(|one| one["connected"] == true).count();
             let [learner, network] = [0, 1].map(|kind| (now[kind] - before[kind]) / (per_report as f64 * PERIOD));
@@ -85,10 +86,11 @@ fn main() {
             );
             before = now;
         }
-        std::thread::sleep(Duration::from_secs_f64(beat as f64 * PERIOD).saturating_sub(start.elapsed()));
+        std::thread::sleep(Duration::from_secs_f64(period as f64 * PERIOD).saturating_sub(start.elapsed()));
     }
 
-    // Delays were noted in order of time. A model from the last second has not had its second.
+    // Each model's delays are already sorted, since they were recorded in order of arrival. Models from the last second
+    // are left out, because they may still be on their way.
     let due = releases.values().filter(|(published, _)| published.elapsed().unwrap_or_default().as_secs() >= 1);
     let mut delays: Vec<f64> =
         due.map(|(_, delays)| delays.get(count * 99 / 100).copied().unwrap_or(f64::INFINITY)).collect();

@@ -1,7 +1,9 @@
-//! Who may use a service. The data folder holds a certificate authority, and the certificate of each member.
+//! Decides who may use a service. Its data folder holds a certificate authority, and a copy of each member's
+//! certificate.
 //!
-//! A connection needs a certificate that the authority signed, and a call needs that same certificate to be on file
-//! under the name that it claims. Revoking removes the file, so it holds at once and survives a restart.
+//! To connect, a client needs a certificate that the authority signed. To make a call, that same certificate must also
+//! be on file under the name that the client claims. Revoking deletes the file, so it takes effect at once and survives
+//! a restart.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,9 +22,10 @@ use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
 use crate::store;
 
+/// A client that has not finished its TLS handshake in this time is dropped, so that it cannot hold a connection open.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A vehicle of a fleet, or with no fleet an operator.
+/// A vehicle of a fleet, or an operator if `fleet` is `None`.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
     pub name: &'a str,
@@ -38,14 +41,14 @@ impl std::fmt::Display for Member<'_> {
     }
 }
 
-/// Both are in PEM.
+/// The authority's own certificate and private key, both in PEM.
 #[derive(Serialize, Deserialize)]
 struct Root {
     certificate: String,
     key: String,
 }
 
-/// Its certificates never expire, since a vehicle's clock may be years out.
+/// The parameters of a certificate for `name`. It never expires, because a vehicle's clock may be wrong by years.
 fn parameters(name: &str) -> CertificateParams {
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name.push(DnType::CommonName, name);
@@ -59,7 +62,7 @@ fn root_parameters() -> CertificateParams {
 }
 
 impl Root {
-    /// A new certificate and its key.
+    /// Returns a new certificate and its private key.
     fn issue(&self, mut parameters: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<(String, String)> {
         (parameters.extended_key_usages, parameters.use_authority_key_identifier_extension) = (vec![purpose], true);
         let (key, issuer) = (KeyPair::generate()?, Issuer::new(root_parameters(), KeyPair::from_pem(&self.key)?));
@@ -101,10 +104,10 @@ impl Authority {
         files::read_text(&self.root_path(), 1 << 16).and_then(parse).context(self.root_path().display().to_string())
     }
 
-    /// Writes a new member's credentials to `out`. The first member also makes the authority.
+    /// Writes a new member's credentials to `out`. Enrolling the first member also creates the authority.
     pub fn enrol(&self, member: Member, out: &Path) -> Result<()> {
         let path = self.path(member)?;
-        ensure!(!path.exists(), "{member} is enrolled already; revoke it to give it new credentials");
+        ensure!(!path.exists(), "{member} is enrolled already; to give it new credentials, revoke the old ones first");
         if !self.exists() {
             let key = KeyPair::generate()?;
             let root = Root { certificate: root_parameters().self_signed(&key)?.pem(), key: key.serialize_pem() };
@@ -135,18 +138,18 @@ impl Authority {
             .timeout(HANDSHAKE_TIMEOUT))
     }
 
-    pub(crate) fn knows(&self, member: Member, certificate: &CertificateDer) -> bool {
-        self.path(member).is_ok_and(|path| holds(&path, certificate))
+    pub(crate) fn is_enrolled(&self, member: Member, certificate: &CertificateDer) -> bool {
+        self.path(member).is_ok_and(|path| file_has_certificate(&path, certificate))
     }
 
-    pub(crate) fn knows_operator(&self, certificate: &CertificateDer) -> bool {
+    pub(crate) fn is_operator(&self, certificate: &CertificateDer) -> bool {
         let entries = std::fs::read_dir(self.operators()).into_iter().flatten().flatten();
         entries
             .map(|entry| entry.path())
-            .any(|path| path.extension() == Some("pem".as_ref()) && holds(&path, certificate))
+            .any(|path| path.extension() == Some("pem".as_ref()) && file_has_certificate(&path, certificate))
     }
 }
 
-fn holds(path: &Path, certificate: &CertificateDer) -> bool {
+fn file_has_certificate(path: &Path, certificate: &CertificateDer) -> bool {
     CertificateDer::from_pem_file(path).is_ok_and(|stored| stored == *certificate)
 }

@@ -1,4 +1,8 @@
-//! The training service: a synchronous learner for each fleet, inside a gRPC server.
+//! The training service: a gRPC server that holds a `dmrac_learn` learner for each fleet.
+//!
+//! `service` answers the vehicles' and the operators' calls. Each `fleet` has a thread that trains, publishes models
+//! and writes them to the `store`. [`authority`] decides who may connect, and `http` serves the dashboard and the
+//! metrics.
 
 pub mod authority;
 mod fleet;

@@ -16,15 +16,20 @@ use crate::authority::Authority;
 use crate::service::{MAX_UPLINK_BYTES, Service};
 use crate::{Settings, http, store};
 
-/// A backlog of small messages must fit the connection's window, or HTTP/2 takes it for a flood.
+/// The HTTP/2 flow-control window of a connection, in bytes. A backlog of small messages must fit in it, or the HTTP/2
+/// library treats them as a flood and closes the connection.
 const CONNECTION_WINDOW: u32 = 4 << 20;
-/// Longer than a vehicle's, since a ping may have to wait behind a model on a slow link.
-const PING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the service waits for the answer to a ping. It is longer than a vehicle waits, because on a slow link the
+/// service's ping may be queued behind a model.
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// A vehicle needs one call. The rest leave room for an operator's tools, and the limit bounds a client's memory.
 const MAX_CALLS_PER_CONNECTION: u32 = 16;
-/// Connections that may wait to be accepted: a whole fleet, after a restart.
+/// How many connections may wait to be accepted. After a restart, every vehicle connects at about the same time.
 const BACKLOG: i32 = 4096;
+/// How often the service asks whether it should stop. That is too short for a user to notice, and costs nothing.
+const STOP_POLL: Duration = Duration::from_millis(50);
 
-/// A service that has its folder and its ports, and has not yet begun to serve.
+/// A service that has locked its folder and bound its ports, but does not serve until [`Server::run`].
 pub struct Server {
     grpc: TcpListener,
     http: Option<TcpListener>,
@@ -47,14 +52,14 @@ impl Server {
         let secure = settings.tls.unwrap_or(!grpc.ip().is_loopback() || authority.exists());
         ensure!(
             !secure || authority.exists(),
-            "on {grpc} the service demands mutual TLS, and nobody is enrolled. For each vehicle, run \
+            "on {grpc} the service demands mutual TLS, but nobody is enrolled yet. For each vehicle, run \
              `dmrac fleet enrol --data {data} --vehicle NAME`, and for yourself `dmrac fleet enrol --data {data} \
              --operator NAME`",
             data = settings.data.display()
         );
         let tls = secure.then(|| authority.server_tls()).transpose()?;
         let _lock = store::lock(&settings.data)?;
-        // The usual limit of 1,024 open files would be the limit on vehicles.
+        // Each vehicle takes a file descriptor, so the usual soft limit of 1,024 would be too low.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
         let (grpc, http) = (listen(grpc)?, http.map(listen).transpose()?);
@@ -69,12 +74,12 @@ impl Server {
         self.http.as_ref().map(|http| Ok(format!("http://{}", http.local_addr()?))).transpose()
     }
 
-    /// Serves until `stop` says so, and then stores what each fleet has learned.
+    /// Serves until `stop` returns true, and then stores each fleet's buffer and optimiser.
     pub fn run(self, stop: impl Fn() -> bool) -> Result<()> {
         let Self { grpc, http, tls, service, _lock } = self;
         let stopped = async {
             while !stop() {
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                tokio::time::sleep(STOP_POLL).await;
             }
         };
         let dashboard = async {
@@ -103,7 +108,7 @@ async fn serve_grpc(listener: TcpListener, tls: Option<ServerTlsConfig>, service
     };
     let server = tonic::transport::Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(PING_PATIENCE))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION);
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));

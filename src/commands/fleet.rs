@@ -13,8 +13,9 @@ use tonic::transport::Channel;
 
 use crate::output::Output;
 
-/// Enough for a round of training with the largest network.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for the service. A command runs between two rounds of training, and this is enough for a round with
+/// the largest network.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,62 +31,66 @@ pub struct Arguments {
 enum Action {
     /// Show each fleet's model, buffer and vehicles
     Status(Listing),
-    /// List the models that are kept, and what the vehicles made of them
+    /// List the stored models, with the vehicles' verdicts on each
     History(Listing),
-    /// Serve one version, by default the present one, until `unpin`
+    /// Keep serving one version, by default the present one, until `unpin`
     Pin(Versioned),
     /// Serve the newest model again
     Unpin {
+        /// The fleet's name
         fleet: String,
         #[command(flatten)]
         service: Service,
     },
-    /// Withdraw the present model, or all after a version, and train on from there
+    /// Withdraw the present model, or every model after VERSION, and continue training from the one before
     #[command(alias = "rollback")]
     RollBack(Versioned),
     /// Write a model, by default the present one, to a new file
     Export {
         #[command(flatten)]
         model: Versioned,
-        /// The new file
+        /// The file to create
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
     /// Publish a model from a file as the fleet's next version
     Import {
+        /// The fleet's name; a fleet that does not exist is created
         fleet: String,
+        /// The model file
         model: PathBuf,
-        /// Publish it even if it was learned on another airframe, or in simulation for real vehicles
+        /// Publish it even if it was learned on another airframe, or in a simulator while the fleet is real
         #[arg(long)]
         accept_unlike: bool,
         #[command(flatten)]
         service: Service,
     },
-    /// Write credentials for a vehicle or an operator; run it where the service's folder is
+    /// Create credentials for a vehicle or an operator; run this on the computer that has the service's folder
     #[command(alias = "enroll")]
     Enrol {
         #[command(flatten)]
-        who: Who,
-        /// [default: NAME.credentials.toml]
+        who: MemberChoice,
+        /// The credentials file to create [default: NAME.credentials.toml]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
-    /// Make credentials worthless, within a second
-    Revoke(Who),
+    /// Revoke a member's credentials; a running service applies this within a second
+    Revoke(MemberChoice),
 }
 
 #[derive(clap::Args)]
 struct Service {
+    /// The service's address
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:14500")]
     offboard: String,
-    /// An operator's, for https://
+    /// An operator's credentials file, which an https:// address needs
     #[arg(long, value_name = "FILE")]
     credentials: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 struct Listing {
-    /// [default: all]
+    /// The fleet's name [default: all fleets]
     fleet: Option<String>,
     #[command(flatten)]
     service: Service,
@@ -93,21 +98,23 @@ struct Listing {
 
 #[derive(clap::Args)]
 struct Versioned {
+    /// The fleet's name
     fleet: String,
+    /// A model's version, as `dmrac fleet history` lists it
     version: Option<u64>,
     #[command(flatten)]
     service: Service,
 }
 
 #[derive(clap::Args)]
-struct Who {
-    /// Enrol a vehicle, which may fly in its own fleet only
+struct MemberChoice {
+    /// A vehicle's name; a vehicle may join only its own fleet
     #[arg(long, value_name = "NAME", required_unless_present = "operator")]
     vehicle: Option<String>,
-    /// The vehicle's
+    /// The vehicle's fleet
     #[arg(long, value_name = "NAME", default_value = "multirotor-predictive")]
     fleet: String,
-    /// Enrol an operator, who may manage every fleet
+    /// An operator's name; an operator may manage every fleet
     #[arg(long, value_name = "NAME", conflicts_with_all = ["vehicle", "fleet"])]
     operator: Option<String>,
     /// The service's folder
@@ -115,7 +122,7 @@ struct Who {
     data: PathBuf,
 }
 
-impl Who {
+impl MemberChoice {
     fn member(&self) -> Member<'_> {
         let name = self.vehicle.as_deref().or(self.operator.as_deref()).unwrap_or_default();
         Member { name, fleet: self.vehicle.as_ref().map(|_| &*self.fleet) }
@@ -128,7 +135,7 @@ type Reply<T> = Result<tonic::Response<T>, tonic::Status>;
 impl Service {
     fn call<T>(&self, fleet: &str, call: impl AsyncFnOnce(&mut Client) -> Reply<T>) -> Result<T> {
         let credentials = self.credentials.as_deref().map(Credentials::read).transpose()?;
-        let endpoint = client::endpoint(&self.offboard, credentials.as_ref(), fleet)?.timeout(PATIENCE);
+        let endpoint = client::endpoint(&self.offboard, credentials.as_ref(), fleet)?.timeout(TIMEOUT);
         let talk = async { anyhow::Ok(call(&mut Client::new(endpoint.connect().await?)).await?.into_inner()) };
         let reply = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(talk);
         reply.map_err(|error| anyhow!("{}: {}", self.offboard, client::explain(&error, &endpoint)))
@@ -165,7 +172,7 @@ fn summarise(fleet: &Fleet, output: Output) -> Result<()> {
     let Fleet { fleet: name, buffered, capacity, .. } = fleet;
     output.text(format!("{name}: {model}, {connected} vehicle(s) connected, {buffered} of {capacity} samples"))?;
     fleet.origin.iter().try_for_each(|origin| output.text(format!("  for vehicles like {origin}")))?;
-    let damaged = fleet.damaged.iter().map(|file| format!("a damaged file was set aside: {file}"));
+    let damaged = fleet.damaged.iter().map(|file| format!("a damaged file was renamed to {file}"));
     fleet.trouble.clone().into_iter().chain(damaged).try_for_each(|text| output.text(format!("  ! {text}")))?;
     output.object(fleet)
 }
@@ -185,11 +192,11 @@ fn vehicles(fleet: &Fleet) -> Vec<String> {
             one.suspicion(),
         )
     };
-    let head = format!(
+    let heading = format!(
         "{:20} {:12} {:12} {:>12} {:>9} {:>6} weight",
         "vehicle", "phase", "adaptation", "error", "link age", "model"
     );
-    fleet.vehicles.first().map(|_| head).into_iter().chain(fleet.vehicles.iter().map(row)).collect()
+    fleet.vehicles.first().map(|_| heading).into_iter().chain(fleet.vehicles.iter().map(row)).collect()
 }
 
 fn history(fleet: &Fleet) -> Vec<String> {
@@ -208,8 +215,8 @@ fn history(fleet: &Fleet) -> Vec<String> {
             one.withdrawn.as_ref().map_or(served.into(), |why| format!("withdrawn: {why}")),
         )
     };
-    let head = format!("version  {:20} {:>9}  taken declined rejected harmed", "published", "loss");
-    std::iter::once(head).chain(fleet.history.iter().map(row)).collect()
+    let heading = format!("version  {:20} {:>9}  taken declined rejected harmed", "published", "loss");
+    std::iter::once(heading).chain(fleet.history.iter().map(row)).collect()
 }
 
 pub fn run(Arguments { action }: Arguments, output: Output) -> Result<()> {
@@ -245,7 +252,7 @@ pub fn run(Arguments { action }: Arguments, output: Output) -> Result<()> {
             let (member, authority) = (who.member(), Authority::of(&who.data));
             let (out, first) = (out.unwrap_or(format!("{}.credentials.toml", member.name).into()), !authority.exists());
             authority.enrol(member, &out)?;
-            output.text(format!("enrolled {member}; give it --credentials {}", out.display()))?;
+            output.text(format!("enrolled {member}; it must connect with --credentials {}", out.display()))?;
             if first {
                 tracing::info!("from its next start, a service on {} demands TLS", who.data.display());
             }

@@ -15,13 +15,13 @@ const DEFAULT: &str = "service";
     after_help = "Examples:\n  dmrac offboard --http\n  dmrac offboard --listen 0.0.0.0:14500 --data /var/lib/dmrac"
 )]
 pub struct Arguments {
-    /// A service's file or preset
+    /// The service's configuration: a file, or the name of a preset
     #[arg(default_value = DEFAULT)]
     config: String,
-    /// Any but a loopback address needs `dmrac fleet enrol` first [default: 127.0.0.1:14500]
+    /// The address to listen on. For any but loopback, run `dmrac fleet enrol` first [default: 127.0.0.1:14500]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Serve the dashboard and /metrics on this address, or this port of loopback [without one: 14580]
+    /// Serve the dashboard and /metrics on this address, or on this port of loopback [without a value: 14580]
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "14580")]
     http: Option<String>,
     /// The folder for models, buffers and enrolments [default: dmrac-data]

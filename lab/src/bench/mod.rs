@@ -79,6 +79,7 @@ fn jobs(rate: f64) -> Vec<Job> {
         job("swap/fit", || flying::swap().map(|[_, fits]| fits)),
         job("sim/quadrotor/step", flying::simulation),
         job("forward/12-100-200-100", || Ok(learning::forward(&[12, 100, 200, 100]))),
+        job("train/default", learning::default_step),
     ]);
     for (widths, batch) in [(&[12, 100, 200, 100, 3][..], 50), (&[6, 20, 20, 3], 50), (&[16, 64, 64, 16], 256)] {
         jobs.push(job(format!("train/{}/batch-{batch}/bayesian", shape(widths)), move || {

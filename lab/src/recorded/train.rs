@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use dmrac_control::adaptation::model::Calibration;
 use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Config, Model, Spec};
-use dmrac_learn::features::{Learner, Settings, Source};
+use dmrac_learn::features::{Contribution, Learner, Settings, Source};
 
 use super::{Estimates, Recording};
 
@@ -110,10 +110,10 @@ pub fn train(
         advance();
     }
     let (model, loss_ratio) = best.context("training gave no model")?;
-    let doubt = |(name, (_, standing)): (std::sync::Arc<str>, (_, dmrac_learn::features::Standing))| {
-        let fate = if standing.is_set_aside() { "set aside" } else { "down-weighted" };
+    let doubt = |(name, Contribution { trust: standing, .. }): (std::sync::Arc<str>, _)| {
+        let fate = if standing.is_excluded() { "set aside" } else { "down-weighted" };
         Some((name.to_string(), format!("{fate}: {}", standing.suspicion?)))
     };
-    let doubts = learner.standings().into_iter().filter_map(doubt).collect();
+    let doubts = learner.contributions().into_iter().filter_map(doubt).collect();
     Ok(Trained { model: Model { version: 1, calibration, origin, ..model }, samples, loss_ratio, estimates, doubts })
 }

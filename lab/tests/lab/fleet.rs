@@ -1,4 +1,4 @@
-//! What vehicles gain from each other, and what they cannot do to each other. `--nocapture` prints the figures.
+//! Vehicles learn faster in a fleet, and a faulty one cannot harm the rest. `--nocapture` prints the figures.
 
 use dmrac_control::Model;
 use dmrac_control::adaptation::label::Sample;
@@ -13,18 +13,19 @@ use crate::{NO_TRAINING, scenario};
 
 const SEEDS: std::ops::Range<u64> = 0..4;
 
-/// The first `count` vehicles of the preset, for `seconds`.
+/// The first `count` vehicles of the preset `fan-fleet`, flying for `seconds`.
 fn fleet(count: usize, seconds: f64) -> Scenario {
     let mut fleet = scenario("fan-fleet", &[&format!("seconds={seconds}"), &format!("scored_from={}", seconds / 2.0)]);
     fleet.vehicles.truncate(count);
     fleet
 }
 
+/// The model that the fleet has at the end of its flight.
 fn learned(fleet: &Scenario, seed: u64) -> Option<Model> {
     fly(fleet, seed, false).unwrap().swap_remove(0).model.map(|file| decode(&file).unwrap())
 }
 
-/// Its first 10 s, on a path that the fleet has not flown.
+/// The first 10 s of a new vehicle, on a path that the fleet has not flown.
 fn newcomer(changes: &[&str]) -> Scenario {
     scenario("fan", &[&["seconds=10", "scored_from=0"], changes].concat())
 }
@@ -40,7 +41,8 @@ fn a_newcomer_to_a_fleet_has_half_the_error_of_one_that_starts_alone() {
     let error = |others: usize| {
         let mut fleet = fleet(others, 60.0);
         fleet.vehicles.push(Vehicle { name: "newcomer".into(), joins_at: 61.0, ..newcomer(&[]).vehicles.remove(0) });
-        // One flight's error varies by a tenth from seed to seed, which is more than the margin.
+        // One flight's error varies by a tenth from seed to seed, which is more than this test's margin, so it takes
+        // ten.
         geometric_mean((0..10).map(|seed| fly(&fleet, seed, false).unwrap()[others].outcome.score.rms_error))
     };
     let (joined, alone) = (error(8), error(0));
@@ -60,9 +62,9 @@ fn eight_vehicles_learn_in_a_quarter_of_the_time_of_one() {
 }
 
 #[test]
-fn one_vehicle_in_five_that_sends_nonsense_is_set_aside_and_costs_the_others_nothing() {
-    type Spoiler = fn(&mut Sample, f64);
-    let spoilers: [(&str, Spoiler); 8] = [
+fn one_vehicle_in_five_that_sends_faulty_samples_is_excluded_and_costs_the_others_nothing() {
+    type Fault = fn(&mut Sample, f64);
+    let faults: [(&str, Fault); 8] = [
         ("nothing", |_, _| {}),
         ("labels in cm/s²", |sample, _| sample.label.iter_mut().for_each(|label| *label *= 100.0)),
         ("labels in g", |sample, _| sample.label.iter_mut().for_each(|label| *label /= 9.81)),
@@ -75,31 +77,29 @@ fn one_vehicle_in_five_that_sends_nonsense_is_set_aside_and_costs_the_others_not
         ("a stuck velocity", |sample, _| sample.inputs[..3].fill(0.7)),
     ];
     let (five, runs) = (fleet(5, 40.0), 4);
-    // The fifth's good samples are lost whatever the service does, so the harm is measured from the four alone.
+    // A faulty vehicle's good samples are lost whatever the learner does, so the harm is measured against four alone.
     let four = (0..runs as u64).flat_map(|seed| fly(&fleet(4, 40.0), seed, false).unwrap());
     let alone = geometric_mean(four.map(|flight| flight.outcome.score.rms_error));
     println!("four alone have {:.3} cm", 100.0 * alone);
-    let errors = spoilers.map(|(fault, spoil)| {
-        let mut set_aside = 0;
+    let errors = faults.map(|(fault, corrupt)| {
+        let mut excluded = 0;
         let error = geometric_mean((0..runs as u64).flat_map(|seed| {
             let (mut run, mut random) =
                 (ScenarioRun::new(&five, seed, false).unwrap(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed));
             run.fly(|vehicle, sample| {
                 if vehicle == 4 {
-                    spoil(sample, random.random_range(0.0..1e3))
+                    corrupt(sample, random.random_range(0.0..1e3))
                 }
             })
             .unwrap();
-            let standings: Vec<_> =
-                run.learners().next().unwrap().standings().into_values().map(|(_, standing)| standing).collect();
-            assert!(standings[..4].iter().all(|standing| !standing.is_set_aside()), "{fault}: {standings:?}");
-            set_aside += usize::from(standings[4].is_set_aside());
+            let trusts: Vec<_> =
+                run.learners().next().unwrap().contributions().into_values().map(|one| one.trust).collect();
+            assert!(trusts[..4].iter().all(|trust| !trust.is_excluded()), "{fault}: {trusts:?}");
+            excluded += usize::from(trusts[4].is_excluded());
             run.flights().unwrap().into_iter().take(4).map(|flight| flight.outcome.score.rms_error)
         }));
-        println!("{fault}: the others have {:.3} cm; set aside in {set_aside} of {runs} runs", 100.0 * error);
-        (error, set_aside)
+        println!("{fault}: the others have {:.3} cm; excluded in {excluded} of {runs} runs", 100.0 * error);
+        (error, excluded)
     });
-    assert!(
-        errors[0].1 == 0 && errors[1..].iter().all(|(error, set_aside)| *error < 1.1 * alone && *set_aside == runs)
-    );
+    assert!(errors[0].1 == 0 && errors[1..].iter().all(|(error, excluded)| *error < 1.1 * alone && *excluded == runs));
 }

@@ -1,9 +1,17 @@
-//! One fleet's learning, with no clock or thread of its own: samples go in, and better models come out.
+//! Learns one fleet's features: flight samples go in, and better models come out. `docs/learning.md` explains the
+//! method.
+//!
+//! Each sample is offered to the `buffer`. A round of training then runs `screening` on the buffer's segments, the
+//! `trainer` on those that pass, and `validation` on the held-out samples, which decides whether to publish the result.
 
 mod buffer;
 mod design;
+mod group;
+mod loss;
+mod network;
 mod regression;
 mod screening;
+mod segment;
 mod settings;
 mod trainer;
 mod validation;
@@ -21,26 +29,31 @@ use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
+use self::buffer::Buffer;
 pub use self::buffer::Source;
-use self::buffer::{Buffer, Segment};
 use self::design::Design;
-pub use self::screening::{Standing, Suspicion};
+use self::group::{Group, groups};
+use self::segment::{MIN_SEGMENT, Segment};
+pub use self::segment::{Suspicion, Trust};
 pub use self::settings::Settings;
 use self::trainer::{Progress, Trainer};
-use self::validation::{Group, appraise, groups};
+use self::validation::Validation;
 
-/// A round of training is due after this many new samples: a second of one vehicle's flight.
-const ROUND: usize = 20;
-/// A round goes through the whole buffer, so it also waits for one new sample in this many.
-const ROUND_SHARE: usize = 50;
-/// The most steps in a round, so that a large fleet still gets its models often.
+/// A round of training is due after this many new samples, which is one second of one vehicle's flight.
+const MIN_NEW_SAMPLES: usize = 20;
+/// A round screens and validates the whole buffer. To bound that cost per new sample, it also waits until one sample in
+/// this many is new.
+const BUFFERED_PER_NEW_SAMPLE: usize = 50;
+/// The most steps in a round, so that a large fleet still gets new models often.
 const MAX_STEPS: usize = 2000;
-/// A model is judged on no fewer held-out samples than this.
+/// The fewest held-out samples on which a model is judged. A larger number would delay the first model.
 const MIN_HELD_OUT: usize = 10;
-/// To be published, a model's held-out loss must be below this share of the last one's.
-const MARGIN: f64 = 0.995;
-/// The share of the training samples whose disagreement counts as familiar.
-const FAMILIAR: f64 = 0.95;
+/// A model is published only if its held-out loss is below this fraction of the last one's, so that vehicles do not
+/// swap models for no gain.
+const REQUIRED_LOSS_RATIO: f64 = 0.995;
+/// A model records the disagreement of its draws that this fraction of the training samples stay below. A vehicle takes
+/// a much larger disagreement as the sign of an unfamiliar state.
+const FAMILIAR_QUANTILE: f64 = 0.95;
 
 pub struct Learner {
     spec: Spec,
@@ -48,32 +61,44 @@ pub struct Learner {
     design: Design,
     buffer: Buffer,
     trainer: Trainer,
-    /// What the independence test and the eviction see of a sample.
+    /// The latest features, by which the buffer admits and evicts samples.
     features: Features,
     published: Option<Model>,
-    suspects: BTreeMap<Arc<str>, Standing>,
-    fresh: usize,
-    /// Training steps so far.
+    /// The vehicles whose latest samples were excluded.
+    excluded: BTreeMap<Arc<str>, Trust>,
+    /// The samples admitted since the last round.
+    new_samples: usize,
+    /// The training steps taken so far.
     pub steps: u64,
 }
 
-/// A learner's buffer and optimiser, to be stored.
+/// A learner's buffer and optimiser, in the form that the service stores.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     segments: Vec<Segment>,
     progress: Progress,
 }
 
-/// What a round of training came to.
+/// The result of a round of training.
 pub struct Round {
-    /// The held-out loss of the new features, and of those that they had to beat.
+    /// The held-out loss of the new features.
     pub loss: f64,
+    /// The held-out loss of the last published features, or of the linear terms alone if there are none.
     pub loss_to_beat: f64,
     pub published: Option<Model>,
 }
 
+/// What the learner holds of one vehicle.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contribution {
+    /// The number of its samples in the buffer.
+    pub samples: usize,
+    /// The trust in its latest segment that was screened.
+    pub trust: Trust,
+}
+
 impl Learner {
-    /// `settings` and `spec` have been checked. `published` is the fleet's last model, if it has one.
+    /// `settings` and `spec` must have passed their checks. `published` is the fleet's last model, if it has one.
     pub fn new(spec: &Spec, settings: &Settings, published: Option<Model>) -> Result<Self> {
         let settings = &settings.for_labels(spec.labels);
         let design = Design::new(spec, if spec.labels == Labels::Measured { settings.correlation } else { 0.0 });
@@ -85,95 +110,96 @@ impl Learner {
             trainer: Trainer::new(spec, settings, published.as_ref())?,
             features: Features::default(),
             published,
-            suspects: BTreeMap::new(),
-            fresh: 0,
+            excluded: BTreeMap::new(),
+            new_samples: 0,
             steps: 0,
         };
-        learner.adopt_features(&learner.snapshot());
-        Ok(learner)
+        learner.refresh_features().map(|()| learner)
     }
 
-    pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { segments: self.buffer.segments().cloned().collect(), progress: self.trainer.progress() }
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        Ok(Checkpoint { segments: self.buffer.segments().cloned().collect(), progress: self.trainer.progress()? })
     }
 
-    /// For a learner that has seen no samples.
+    /// Continues from a checkpoint. This learner must not have been given any samples yet.
     pub fn resume(&mut self, Checkpoint { segments, progress }: Checkpoint) -> Result<()> {
         let width = self.spec.inputs.len() + self.spec.outputs();
         let mut points = segments.iter().flat_map(|segment| &segment.points);
-        ensure!(points.all(|point| point.now.len() == width && point.earlier.len() == width), "it is another fleet's");
+        ensure!(
+            points.all(|point| point.now.len() == width && point.earlier.len() == width),
+            "its samples have other inputs or outputs than this fleet's"
+        );
         self.trainer.resume(progress);
         self.buffer.restore(segments);
-        self.adopt_features(&self.snapshot());
+        self.refresh_features()?;
         self.screen();
         Ok(())
     }
 
-    /// Forgets the training since `model`, and keeps the samples.
-    pub fn go_back_to(&mut self, model: Option<Model>) -> Result<()> {
+    /// Discards the training since `model`, and keeps the samples. The seed changes, so that training does not simply
+    /// repeat what was discarded.
+    pub fn restart_from(&mut self, model: Option<Model>) -> Result<()> {
         let settings = Settings { seed: self.settings.seed.wrapping_add(self.steps), ..self.settings.clone() };
         self.trainer = Trainer::new(&self.spec, &settings, model.as_ref())?;
         self.published = model;
-        self.adopt_features(&self.snapshot());
-        Ok(())
+        self.refresh_features()
     }
 
+    /// Offers samples to the buffer, in the order in which they were measured.
     pub fn ingest(&mut self, source: &Source, samples: &[Sample]) {
         for sample in samples {
             let mut phi = DVector::zeros(self.features.layout().terms());
             self.features.evaluate(&sample.inputs, phi.as_mut_slice());
-            self.fresh += usize::from(self.buffer.offer(source, sample, phi));
+            self.new_samples += usize::from(self.buffer.offer(source, sample, phi));
         }
     }
 
-    /// Whatever else comes on this connection does not follow on.
+    /// Ends a connection's stream of samples. Any later sample on that connection starts a new segment.
     pub fn end(&mut self, connection: u64) {
         self.buffer.end(connection);
     }
 
+    /// The number of samples in the buffer.
     pub fn buffered(&self) -> usize {
         self.buffer.size()
     }
 
-    /// For each vehicle in the buffer, how many samples it has there and how its latest ones were judged.
-    pub fn standings(&self) -> BTreeMap<Arc<str>, (usize, Standing)> {
-        let mut standings = BTreeMap::<_, (usize, Standing)>::new();
+    /// By name, each vehicle that has samples in the buffer or is excluded.
+    pub fn contributions(&self) -> BTreeMap<Arc<str>, Contribution> {
+        let mut all = BTreeMap::<_, Contribution>::new();
         for segment in self.buffer.segments() {
-            let (held, standing) = standings.entry(segment.vehicle.clone()).or_default();
-            *held += segment.points.len();
-            if segment.points.len() >= buffer::MIN_SEGMENT && segment.standing.judged {
-                *standing = segment.standing;
+            let contribution = all.entry(segment.vehicle.clone()).or_default();
+            contribution.samples += segment.points.len();
+            if let Some(trust) = segment.trust.filter(|_| segment.points.len() >= MIN_SEGMENT) {
+                contribution.trust = trust;
             }
         }
-        self.suspects.iter().for_each(|(name, standing)| standings.entry(name.clone()).or_default().1 = *standing);
-        standings
+        self.excluded.iter().for_each(|(name, trust)| all.entry(name.clone()).or_default().trust = *trust);
+        all
     }
 
     fn screen(&mut self) {
-        self.buffer.rate(screening::standings(
-            &self.buffer.segments().collect::<Vec<_>>(),
-            &self.spec,
-            &mut self.suspects,
-        ));
+        let trusts = screening::screen(&self.buffer.segments().collect::<Vec<_>>(), &self.spec, &mut self.excluded);
+        self.buffer.set_trust(trusts);
     }
 
-    /// Trains for as long as the new samples have earned, if a round is due.
+    /// Runs a round if enough new samples have arrived, with a number of steps in proportion to them.
     pub fn train(&mut self) -> Result<Option<Round>> {
-        if self.fresh < ROUND.max(self.buffer.size() / ROUND_SHARE) {
+        if self.new_samples < MIN_NEW_SAMPLES.max(self.buffer.size() / BUFFERED_PER_NEW_SAMPLE) {
             return Ok(None);
         }
-        self.round(MAX_STEPS.min((self.fresh as f64 * self.settings.steps_per_sample) as usize), false)
+        self.round(MAX_STEPS.min((self.new_samples as f64 * self.settings.steps_per_sample) as usize), false)
     }
 
-    /// Only the steps of a round, for timing them.
-    pub fn practise(&mut self, steps: usize) -> Result<()> {
+    /// Takes training steps without screening or validation, so that they can be timed.
+    pub fn take_steps(&mut self, steps: usize) -> Result<()> {
         self.trainer.train(&groups(&self.buffer, &self.design, self.spec.labels), steps)
     }
 
-    /// Trains for `steps` steps, and judges the result if there are samples enough. With `anyway` it is published even if it
-    /// is no better.
-    pub fn round(&mut self, steps: usize, anyway: bool) -> Result<Option<Round>> {
-        self.fresh = 0;
+    /// Trains for `steps` steps, and then validates the result. Returns `None` if there are too few samples for either.
+    /// With `always_publish`, the new model is published even if it is no better than the last.
+    pub fn round(&mut self, steps: usize, always_publish: bool) -> Result<Option<Round>> {
+        self.new_samples = 0;
         self.screen();
         let groups = groups(&self.buffer, &self.design, self.spec.labels);
         if groups.is_empty() {
@@ -181,56 +207,63 @@ impl Learner {
         }
         self.trainer.train(&groups, steps)?;
         self.steps += steps as u64;
-        let mut candidate = self.snapshot();
-        let draws = self.trainer.net.draws(self.settings.draws, &mut self.trainer.random);
-        candidate.draws = draws.into_iter().map(Extractor::new).collect();
-        describe_samples(&mut candidate, &groups);
-        let round = self.judge(candidate.clone(), &groups, anyway);
-        self.adopt_features(&candidate);
+        let mut candidate = Self::snapshot(&mut self.trainer, &self.spec, self.published.as_ref())?;
+        candidate.draws = self.trainer.draw_networks()?.into_iter().map(Extractor::new).collect();
+        record_training_statistics(&mut candidate, &groups);
+        let round = self.validate(candidate.clone(), &groups, always_publish);
+        self.use_features_of(&candidate);
         if let Some(model) = round.as_ref().and_then(|round| round.published.as_ref()) {
             self.published = Some(model.clone());
         }
         Ok(round)
     }
 
-    fn judge(&self, mut candidate: Model, groups: &[Group], anyway: bool) -> Option<Round> {
+    fn validate(&self, mut candidate: Model, groups: &[Group], always_publish: bool) -> Option<Round> {
         if groups.iter().map(|group| group.held_out.size()).sum::<usize>() < MIN_HELD_OUT {
             return None;
         }
-        let appraise = |model| appraise(groups, model, &self.spec, &self.settings);
-        let (appraisal, loss_to_beat) = (appraise(Some(&candidate))?, appraise(self.published.as_ref())?.loss);
-        let loss = appraisal.loss;
-        let published = (anyway || loss < MARGIN * loss_to_beat).then(|| {
-            candidate.prior = appraisal.prior(groups, &candidate);
+        let validate = |model| Validation::of(model, groups, &self.spec, self.settings.ridge as f32);
+        let (validation, loss_to_beat) = (validate(Some(&candidate))?, validate(self.published.as_ref())?.loss);
+        let loss = validation.loss;
+        let published = (always_publish || loss < REQUIRED_LOSS_RATIO * loss_to_beat).then(|| {
+            candidate.prior = validation.into_prior(&candidate, groups);
             candidate
         });
         Some(Round { loss, loss_to_beat, published })
     }
 
-    /// The network as it stands, as the next version, with no draws and no prior yet.
-    fn snapshot(&self) -> Model {
-        Model {
-            version: self.published.as_ref().map_or(0, |model| model.version) + 1,
-            spec: self.spec.clone(),
-            scaling: self.trainer.scaling.clone(),
-            mean: Extractor::new(self.trainer.net.mean()),
+    /// The trainer's network as the next version of the model, still without draws or a prior.
+    fn snapshot(trainer: &mut Trainer, spec: &Spec, published: Option<&Model>) -> Result<Model> {
+        Ok(Model {
+            version: published.map_or(0, |model| model.version) + 1,
+            spec: spec.clone(),
+            scaling: trainer.scaling.clone(),
+            mean: Extractor::new(trainer.mean_network()?),
             draws: Vec::new(),
             familiar: 0.0,
             calibration: None,
-            origin: self.published.as_ref().and_then(|model| model.origin.clone()),
+            origin: published.and_then(|model| model.origin.clone()),
             prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
-        }
+        })
     }
 
-    fn adopt_features(&mut self, model: &Model) {
+    /// Makes the buffer use the trainer's present network.
+    fn refresh_features(&mut self) -> Result<()> {
+        let model = Self::snapshot(&mut self.trainer, &self.spec, self.published.as_ref())?;
+        self.use_features_of(&model);
+        Ok(())
+    }
+
+    fn use_features_of(&mut self, model: &Model) {
         self.features = Features::default().with_linear(self.spec.head_inputs()).with_basis(Deep::new(model));
         self.buffer.refresh(|inputs, phi| self.features.evaluate(inputs, phi));
     }
 }
 
-/// Records in `model` each network's average on the training samples, and how far its draws disagree there.
-fn describe_samples(model: &mut Model, groups: &[Group]) {
-    let samples = || groups.iter().flat_map(|group| &group.training).map(|point| &point.now);
+/// Records in `model` the mean output of each of its networks on the training samples, and how far its draws disagree
+/// on them.
+fn record_training_statistics(model: &mut Model, groups: &[Group]) {
+    let samples = || groups.iter().flat_map(|group| &group.points).map(|point| &point.now);
     let scaled: Vec<f32> =
         samples().flat_map(|sample| model.scaling.apply(model.spec.deep_inputs().map(|(at, _)| sample[at]))).collect();
     let count = samples().count() as f32;
@@ -239,10 +272,11 @@ fn describe_samples(model: &mut Model, groups: &[Group]) {
         for x in scaled.chunks_exact(layers[0].inputs) {
             average.iter_mut().zip(network.forward(x)).for_each(|(average, output)| *average += output / count);
         }
+        // Rounding may carry the mean of a saturated `tanh` just beyond its range.
         average.iter_mut().for_each(|average| *average = average.clamp(-1.0, 1.0));
     }
     let mut deep = Deep::new(model);
     let mut disagreements: Vec<f32> = samples().map(|sample| deep.disagreement(sample)).collect();
-    let rank = (FAMILIAR * disagreements.len() as f64) as usize;
+    let rank = (FAMILIAR_QUANTILE * disagreements.len() as f64) as usize;
     model.familiar = *disagreements.select_nth_unstable_by(rank, f32::total_cmp).1;
 }

@@ -1,232 +1,221 @@
-//! Finds the segments whose samples are nonsense, before they are trained on.
+//! Finds the segments whose samples are faulty, before they are trained on.
 //!
-//! Each segment is described by a regression on the linear terms alone, so a force that the network has yet to learn
-//! is not held against it. It is compared with the median vehicle. Each vehicle has one vote however much it sends, so
-//! this takes three vehicles, most of them sound. Wind, payload and path may differ freely.
+//! Each segment is summarised by a regression on the linear terms alone, so that a force which the network has yet to
+//! learn does not count against it. The summary is compared with that of the median vehicle. Each vehicle counts once,
+//! however much it sends, so the comparison needs three vehicles, most of them healthy.
+//!
+//! The limits are wide, because wind, payload and path may differ freely between healthy vehicles. They are meant to
+//! catch a wrong unit, a wrong sign or a dead sensor, and tighter ones would exclude vehicles that are only unusual.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dmrac_control::Spec;
 use dmrac_control::adaptation::spec::Labels;
+use dmrac_control::math::ridge::NormalEquations;
 use nalgebra::{DMatrix, DVector};
 
-use super::buffer::{MIN_SEGMENT, Point, Segment};
 use super::design::Design;
+use super::segment::{MIN_SEGMENT, Point, Segment, Suspicion, Trust};
 
-/// The fewest vehicles that can outvote one.
-const JURY: usize = 3;
-/// The rows are whitened by this much, whatever the learner's are.
+/// The fewest vehicles whose median can outvote a faulty one.
+const MIN_VEHICLES: usize = 3;
+/// The correlation by which the rows are whitened. It is the learner's default, and fixed so that the limits below do
+/// not depend on the learner's settings.
 const CORRELATION: f64 = 0.9;
-/// A typical label beyond this many scales is more than a vehicle could fly with.
+/// The largest RMS of a label, in scales of the residual. For a multirotor it is 6 g, which no vehicle could fly
+/// against.
 const MAX_LABEL: f64 = 20.0;
-/// Noise beyond the first of these multiples of the fleet's is down-weighted, and beyond the second set aside.
-const NOISY: [f64; 2] = [2.0, 5.0];
-/// The least noise that a fleet is taken to have, in scales of the residual.
-const LEAST_NOISE: f64 = 0.002;
-/// Inputs may lie this many times further out than the fleet's.
-const MAX_RATIO: f64 = 20.0;
-/// Labels that vary less than this share of the fleet's, and respond as little, are in too large a unit.
-const FAINT: f64 = 0.3;
-/// A segment's response to the linear terms is within this range of the fleet's, unless its sign or unit is wrong.
-const RESPONSE: [f64; 2] = [-0.4, 5.0];
-/// By how many standard errors it must be outside, allowing for misses that are not independent.
-const CERTAINTY: f64 = 5.0;
-/// A segment with fewer points is too short to clear a vehicle whose last one was set aside.
+/// A segment with more than this multiple of the fleet's noise is weighted by the inverse of its noise variance.
+const DOWN_WEIGHTED_NOISE: f64 = 2.0;
+/// Beyond this multiple it is excluded. Its weight would be below 0.16 there.
+const EXCLUDED_NOISE: f64 = 5.0;
+/// The least noise that a fleet is assumed to have, in scales of the residual. Beside simulated vehicles without noise,
+/// any other would seem faulty.
+const MIN_NOISE: f64 = 0.002;
+/// The RMS of an input may be this many times the fleet's. Centimetres in place of metres give 100 times.
+const MAX_INPUT_RATIO: f64 = 20.0;
+/// Labels that vary by less than this fraction of the fleet's, and respond as weakly to the linear terms, are in too
+/// large a unit. Labels in g in place of m/s² give 0.1.
+const MIN_LABEL_RATIO: f64 = 0.3;
+/// A segment's gain is the factor on the fleet's linear fit that explains its labels best. It is 1 for a vehicle like
+/// the others, and -1 for a wrong sign. Below the first limit the sign is taken to be wrong, and above the second the
+/// unit.
+const MIN_GAIN: f64 = -0.4;
+const MAX_GAIN: f64 = 5.0;
+/// The gain must be outside its limits by this many standard errors. It is large because the errors of neighbouring
+/// samples are correlated, which makes the computed standard error too small.
+const STANDARD_ERRORS: f64 = 5.0;
+/// A signal is stuck if it changes in less than the first fraction of the samples. An input must also change in more
+/// than the second fraction of the fleet's, since some inputs are rightly constant.
+const STUCK_FRACTION: f64 = 0.1;
+const LIVE_FRACTION: f64 = 0.9;
+/// An excluded vehicle is trusted again only on a segment with this many samples, which is 5 s of flight. A shorter one
+/// could pass merely because it has too little evidence.
 const PROBATION: usize = 100;
-const MAX_SUSPECTS: usize = 8192;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Suspicion {
-    Stuck,
-    Noisy,
-    Units,
-    Sign,
-}
-
-impl std::fmt::Display for Suspicion {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(match self {
-            Self::Stuck => "a sensor seems stuck",
-            Self::Noisy => "its samples are far noisier than the fleet's",
-            Self::Units => "its samples are of the wrong size; check the units",
-            Self::Sign => "its residual opposes the fleet's; check the signs",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
-    /// From 0 to 1.
-    pub weight: f64,
-    pub suspicion: Option<Suspicion>,
-    pub(super) judged: bool,
-}
-
-impl Default for Standing {
-    fn default() -> Self {
-        Self { weight: 1.0, suspicion: None, judged: false }
-    }
-}
-
-impl Standing {
-    const SOUND: Self = Self { weight: 1.0, suspicion: None, judged: true };
-
-    fn aside(suspicion: Suspicion) -> Self {
-        Self { weight: 0.0, suspicion: Some(suspicion), judged: true }
-    }
-
-    pub fn is_set_aside(&self) -> bool {
-        self.weight == 0.0
-    }
-}
+/// The most excluded vehicles that are remembered, which bounds the memory. It is twice what a service can connect.
+const MAX_EXCLUDED: usize = 8192;
 
 fn median(mut values: Vec<f64>) -> f64 {
     let middle = values.len() / 2;
     *values.select_nth_unstable_by(middle, f64::total_cmp).1
 }
 
-/// What is compared between segments.
-struct Traits {
-    /// The head on the linear terms.
-    head: DMatrix<f64>,
-    /// For each channel: the median miss of that head, and the RMS of the rows' labels.
+/// The statistics that are compared between segments. All but the weights have one column.
+struct Statistics {
+    /// The weights of the linear fit.
+    weights: DMatrix<f64>,
+    /// For each channel, the median size of that fit's errors.
     noise: DMatrix<f64>,
+    /// For each channel, the RMS of the whitened labels about their mean.
     variation: DMatrix<f64>,
-    /// For each input: its RMS in scales, and the share of the points at which it moves.
-    reach: DMatrix<f64>,
-    motion: DMatrix<f64>,
+    /// For each input, its RMS in scales.
+    input_size: DMatrix<f64>,
+    /// For each input, the fraction of the samples in which it changes.
+    changing: DMatrix<f64>,
 }
 
-impl Traits {
+impl Statistics {
+    /// The median of each number on its own.
     fn median(all: &[&Self]) -> Self {
         let of = |part: fn(&Self) -> &DMatrix<f64>| {
-            let at = |row, column| median(all.iter().map(|traits| part(traits)[(row, column)]).collect());
+            let at = |row, column| median(all.iter().map(|one| part(one)[(row, column)]).collect());
             DMatrix::from_fn(part(all[0]).nrows(), part(all[0]).ncols(), at)
         };
         Self {
-            head: of(|traits| &traits.head),
-            noise: of(|traits| &traits.noise),
-            variation: of(|traits| &traits.variation),
-            reach: of(|traits| &traits.reach),
-            motion: of(|traits| &traits.motion),
+            weights: of(|one| &one.weights),
+            noise: of(|one| &one.noise),
+            variation: of(|one| &one.variation),
+            input_size: of(|one| &one.input_size),
+            changing: of(|one| &one.changing),
         }
     }
 }
 
-struct Profile {
-    traits: Traits,
-    /// The normal equations.
-    gram: DMatrix<f64>,
-    moments: DMatrix<f64>,
-    /// The mean squared miss of each output.
+/// One segment's linear fit.
+struct Summary {
+    statistics: Statistics,
+    equations: NormalEquations<f64>,
+    /// The mean squared error of each output.
     variance: DVector<f64>,
-    /// What is wrong with it, whatever the others send.
-    plain_fault: Option<Suspicion>,
+    /// A fault that shows without any comparison with the fleet.
+    obvious_fault: Option<Suspicion>,
 }
 
-impl Profile {
+/// The least and the greatest value that a segment's gain could have.
+struct GainInterval {
+    least: f64,
+    greatest: f64,
+}
+
+impl Summary {
     fn of(points: &[Point], spec: &Spec, design: &Design) -> Self {
         let count = points.len() as f64;
-        let mut rows = design.table(&points.iter().collect::<Vec<_>>()).rows(&[], 0);
-        for mut term in rows.phi.row_iter_mut().chain(rows.labels.row_iter_mut()) {
+        let mut regression = design.table(&points.iter().collect::<Vec<_>>()).regression(&[], 0);
+        // Removing the means removes what a steady wind or a payload adds.
+        for mut term in regression.phi.row_iter_mut().chain(regression.labels.row_iter_mut()) {
             term.add_scalar_mut(-term.mean());
         }
-        let normal = rows.normal();
-        let head = normal.solve(&DMatrix::zeros(rows.phi.nrows(), spec.outputs()), 0.0);
-        let (misses, head) = (rows.misses(&head).cast::<f64>(), head.cast());
+        let equations = regression.normal_equations();
+        let weights = equations.solve().unwrap_or_else(|| DMatrix::zeros(regression.phi.nrows(), spec.outputs()));
+        let errors = regression.errors(&weights).cast::<f64>();
 
         let column = |values: Vec<f64>| DMatrix::from_vec(values.len(), 1, values);
-        let motion =
+        let changing =
             |at: usize| points.iter().filter(|point| point.now[at] != point.earlier[at]).count() as f64 / count;
         let rms = |at: usize| (points.iter().map(|point| point.now[at].powi(2)).sum::<f64>() / count).sqrt();
-        let noise = |outputs| median(misses.rows_range(outputs).iter().map(|miss| miss.abs()).collect());
-        let variation = |outputs| f64::from(rows.labels.rows_range(outputs).norm()) / count.sqrt();
+        let noise = |outputs| median(errors.rows_range(outputs).iter().map(|error| error.abs()).collect());
+        let variation = |outputs| f64::from(regression.labels.rows_range(outputs).norm()) / count.sqrt();
         let labels = || (spec.inputs.len()..).zip(spec.output_scales());
+        let stuck = spec.labels == Labels::Measured && labels().all(|(at, _)| changing(at) < STUCK_FRACTION);
+        let huge = labels().any(|(at, scale)| rms(at) > MAX_LABEL * scale);
         Self {
-            traits: Traits {
+            statistics: Statistics {
+                weights: weights.cast(),
                 noise: column(spec.ranges().map(noise).collect()),
                 variation: column(spec.ranges().map(variation).collect()),
-                reach: column(spec.inputs.iter().enumerate().map(|(at, input)| rms(at) / input.scale).collect()),
-                motion: column((0..spec.inputs.len()).map(motion).collect()),
-                head,
+                input_size: column(spec.inputs.iter().enumerate().map(|(at, input)| rms(at) / input.scale).collect()),
+                changing: column((0..spec.inputs.len()).map(changing).collect()),
             },
-            gram: normal.gram.cast(),
-            moments: normal.moments.cast(),
-            variance: DVector::from_iterator(
-                spec.outputs(),
-                misses.row_iter().map(|misses| misses.norm_squared() / count),
-            ),
-            plain_fault: if spec.labels == Labels::Measured && labels().all(|(at, _)| motion(at) < 0.1) {
-                Some(Suspicion::Stuck)
-            } else {
-                labels().any(|(at, scale)| rms(at) > MAX_LABEL * scale).then_some(Suspicion::Units)
-            },
+            equations: equations.to_f64(),
+            variance: DVector::from_vec(errors.row_iter().map(|errors| errors.norm_squared() / count).collect()),
+            obvious_fault: if stuck { Some(Suspicion::Stuck) } else { huge.then_some(Suspicion::Units) },
         }
     }
 
-    /// The least and the greatest factor on the `fleet`'s head that could explain these outputs.
-    fn response(&self, fleet: &Traits, outputs: std::ops::Range<usize>) -> [f64; 2] {
-        let head = fleet.head.columns_range(outputs.clone());
-        let energy = head.dot(&(&self.gram * head)) + 1e-30;
-        let factor = head.dot(&self.moments.columns_range(outputs.clone())) / energy;
-        let doubt = CERTAINTY * ((self.variance.rows_range(outputs).max() + LEAST_NOISE.powi(2)) / energy).sqrt();
-        [factor - doubt, factor + doubt]
+    /// Regresses the labels of these outputs on what the `fleet`'s weights predict for them.
+    fn gain(&self, fleet: &Statistics, outputs: std::ops::Range<usize>) -> GainInterval {
+        let weights = fleet.weights.columns_range(outputs.clone());
+        let squared_predictions = weights.dot(&(&self.equations.gram * weights)) + 1e-30;
+        let gain = weights.dot(&self.equations.moments.columns_range(outputs.clone())) / squared_predictions;
+        let variance = self.variance.rows_range(outputs).max() + MIN_NOISE.powi(2);
+        let margin = STANDARD_ERRORS * (variance / squared_predictions).sqrt();
+        GainInterval { least: gain - margin, greatest: gain + margin }
     }
 
-    fn against(&self, fleet: &Traits, spec: &Spec) -> Standing {
-        let own = &self.traits;
-        let responses: Vec<[f64; 2]> = spec.ranges().map(|outputs| self.response(fleet, outputs)).collect();
-        let noise = own.noise.zip_map(&fleet.noise, |own, fleet| own / fleet.max(LEAST_NOISE)).max();
-        let far = own.reach.iter().zip(&fleet.reach).any(|(own, fleet)| *own > MAX_RATIO * fleet.max(1.0));
-        let faint = own.variation.iter().zip(&fleet.variation).all(|(own, fleet)| *own < FAINT * fleet)
-            && responses.iter().any(|[_, greatest]| *greatest < FAINT);
-        if own.motion.iter().zip(&fleet.motion).any(|(own, fleet)| *own < 0.1 && *fleet > 0.9) {
-            Standing::aside(Suspicion::Stuck)
-        } else if far || faint || responses.iter().any(|[least, _]| *least > RESPONSE[1]) {
-            Standing::aside(Suspicion::Units)
-        } else if responses.iter().any(|[_, greatest]| *greatest < RESPONSE[0]) {
-            Standing::aside(Suspicion::Sign)
-        } else if noise > NOISY[1] {
-            Standing::aside(Suspicion::Noisy)
-        } else if noise > NOISY[0] {
-            Standing { weight: (NOISY[0] / noise).powi(2), ..Standing::aside(Suspicion::Noisy) }
+    fn compare(&self, fleet: &Statistics, spec: &Spec) -> Trust {
+        let own = &self.statistics;
+        let gains: Vec<GainInterval> = spec.ranges().map(|outputs| self.gain(fleet, outputs)).collect();
+        let noise = own.noise.zip_map(&fleet.noise, |own, fleet| own / fleet.max(MIN_NOISE)).max();
+        let stuck = own
+            .changing
+            .iter()
+            .zip(&fleet.changing)
+            .any(|(own, fleet)| *own < STUCK_FRACTION && *fleet > LIVE_FRACTION);
+        let large_inputs =
+            own.input_size.iter().zip(&fleet.input_size).any(|(own, fleet)| *own > MAX_INPUT_RATIO * fleet.max(1.0));
+        let small_labels =
+            own.variation.iter().zip(&fleet.variation).all(|(own, fleet)| *own < MIN_LABEL_RATIO * fleet)
+                && gains.iter().any(|gain| gain.greatest < MIN_LABEL_RATIO);
+        if stuck {
+            Trust::excluded(Suspicion::Stuck)
+        } else if large_inputs || small_labels || gains.iter().any(|gain| gain.least > MAX_GAIN) {
+            Trust::excluded(Suspicion::Units)
+        } else if gains.iter().any(|gain| gain.greatest < MIN_GAIN) {
+            Trust::excluded(Suspicion::Sign)
+        } else if noise > EXCLUDED_NOISE {
+            Trust::excluded(Suspicion::Noisy)
+        } else if noise > DOWN_WEIGHTED_NOISE {
+            Trust { weight: (DOWN_WEIGHTED_NOISE / noise).powi(2), suspicion: Some(Suspicion::Noisy) }
         } else {
-            Standing::SOUND
+            Trust::default()
         }
     }
 }
 
-/// One for each of `segments`, which are in order of age. `suspects` are the vehicles whose latest samples were set
-/// aside. They stay so when those have left the buffer.
-pub fn standings(segments: &[&Segment], spec: &Spec, suspects: &mut BTreeMap<Arc<str>, Standing>) -> Vec<Standing> {
+/// Returns the trust in each of `segments`, which are given from the oldest to the newest. A segment that is too short
+/// to judge gets `None`.
+///
+/// `excluded` holds the vehicles whose latest segment was excluded. They stay in it when that segment leaves the
+/// buffer.
+pub fn screen(segments: &[&Segment], spec: &Spec, excluded: &mut BTreeMap<Arc<str>, Trust>) -> Vec<Option<Trust>> {
     let design = Design::new(&Spec { labels: Labels::Measured, ..spec.clone() }, CORRELATION);
-    let profile =
-        |segment: &&Segment| (segment.points.len() >= MIN_SEGMENT).then(|| Profile::of(&segment.points, spec, &design));
-    let profiles: Vec<Option<Profile>> = segments.iter().map(profile).collect();
+    let summary =
+        |segment: &&Segment| (segment.points.len() >= MIN_SEGMENT).then(|| Summary::of(&segment.points, spec, &design));
+    let summaries: Vec<Option<Summary>> = segments.iter().map(summary).collect();
 
-    let mut by_vehicle = BTreeMap::<&str, Vec<&Traits>>::new();
-    for (segment, profile) in segments.iter().zip(&profiles) {
-        if let Some(profile) = profile.as_ref().filter(|profile| profile.plain_fault.is_none()) {
-            by_vehicle.entry(&segment.vehicle).or_default().push(&profile.traits);
+    let mut by_vehicle = BTreeMap::<&str, Vec<&Statistics>>::new();
+    for (segment, summary) in segments.iter().zip(&summaries) {
+        if let Some(summary) = summary.as_ref().filter(|summary| summary.obvious_fault.is_none()) {
+            by_vehicle.entry(&segment.vehicle).or_default().push(&summary.statistics);
         }
     }
-    let votes: Vec<Traits> = by_vehicle.values().map(|traits| Traits::median(traits)).collect();
-    let fleet = (votes.len() >= JURY).then(|| Traits::median(&votes.iter().collect::<Vec<_>>()));
+    let vehicles: Vec<Statistics> = by_vehicle.values().map(|segments| Statistics::median(segments)).collect();
+    let fleet = (vehicles.len() >= MIN_VEHICLES).then(|| Statistics::median(&vehicles.iter().collect::<Vec<_>>()));
 
-    let judge = |(segment, profile): (&&Segment, &Option<Profile>)| {
-        let Some(profile) = profile else { return Standing::default() };
-        let own = match (profile.plain_fault, &fleet) {
-            (Some(fault), _) => Standing::aside(fault),
-            (None, Some(fleet)) => profile.against(fleet, spec),
-            (None, None) => Standing::SOUND,
+    let judge = |(segment, summary): (&&Segment, &Option<Summary>)| {
+        let summary = summary.as_ref()?;
+        let own = match (summary.obvious_fault, &fleet) {
+            (Some(fault), _) => Trust::excluded(fault),
+            (None, Some(fleet)) => summary.compare(fleet, spec),
+            (None, None) => Trust::default(),
         };
-        let before = suspects.remove(&segment.vehicle).filter(|_| segment.points.len() < PROBATION);
-        let standing = before.unwrap_or(own);
-        if standing.is_set_aside() && suspects.len() < MAX_SUSPECTS {
-            suspects.insert(segment.vehicle.clone(), standing);
+        let on_probation = excluded.remove(&segment.vehicle).filter(|_| segment.points.len() < PROBATION);
+        let trust = on_probation.unwrap_or(own);
+        if trust.is_excluded() && excluded.len() < MAX_EXCLUDED {
+            excluded.insert(segment.vehicle.clone(), trust);
         }
-        standing
+        Some(trust)
     };
-    segments.iter().zip(&profiles).map(judge).collect()
+    segments.iter().zip(&summaries).map(judge).collect()
 }

@@ -1,4 +1,4 @@
-//! How a fleet's features are trained. `docs/configuration.md` gives each key.
+//! How a fleet's features are trained. `docs/configuration.md` lists the keys, and `docs/learning.md` explains them.
 
 use anyhow::{Result, ensure};
 use dmrac_control::adaptation::model::{MAX_FEATURES, MAX_PARAMETERS};
@@ -7,30 +7,38 @@ use dmrac_control::check;
 use dmrac_control::signal::MAX_STATES;
 use serde::Deserialize;
 
+/// Estimated labels have little noise, and all of them share one output layer. So each sample gets this many times the
+/// configured steps, and the ridge is this fraction of the configured one.
+const ESTIMATED_STEPS_FACTOR: f64 = 2.0;
+const ESTIMATED_RIDGE_FACTOR: f64 = 0.2;
+
+/// The defaults were chosen by trial, on simulated flights of the `fan` scenarios.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Settings {
     /// The width of each layer. The last is the number of features.
     pub layers: Vec<usize>,
-    /// Networks drawn from the posterior, for a Bayesian model.
+    /// The number of networks that a Bayesian model draws from the posterior and publishes.
     pub draws: usize,
+    /// Adam's learning rate in the first half of each round.
     pub learning_rate: f64,
+    /// The most samples in one training step.
     pub batch: usize,
-    /// Training steps that each admitted sample earns.
+    /// The number of training steps for each sample that the buffer admits.
     pub steps_per_sample: f64,
-    /// The most samples kept.
+    /// The most samples that the buffer holds.
     pub buffer: usize,
-    /// The threshold ζ of the kernel-independence test.
+    /// The threshold ζ of the kernel-independence test. A larger one admits fewer samples.
     pub independence: f64,
-    /// Seconds of flight that share a head.
+    /// The length of a segment, s. The samples of one segment share their output-layer weights.
     pub segment: f64,
-    /// How strongly each segment's head is held to the fleet's mean.
+    /// How strongly each segment's output-layer weights are pulled towards the fleet's mean.
     pub ridge: f64,
-    /// The standard deviation of the weights' prior.
+    /// The standard deviation of the prior of the network's weights.
     pub weight_prior: f64,
-    /// The weight of that prior in the loss; 1 is Bayes's rule for independent samples.
+    /// How much that prior counts in the loss. Bayes's rule for independent samples has 1.
     pub temperature: f64,
-    /// The correlation of a label's error with that of the label a moment before.
+    /// The correlation between the errors of two labels that are 0.1 s apart.
     pub correlation: f64,
     pub seed: u64,
 }
@@ -56,7 +64,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Errors name a key inside the learner's table.
+    /// An error begins with the name of the key in the learner's table that is wrong.
     pub fn check(&self) -> Result<()> {
         ensure!((1..=8).contains(&self.layers.len()), "layers: needs 1 to 8 widths, not {}", self.layers.len());
         self.layers.iter().try_for_each(|width| check::within("layers", *width as f64, 1.0, 1024.0))?;
@@ -67,7 +75,7 @@ impl Settings {
             inputs.zip(&self.layers).map(|(inputs, outputs)| (inputs + 1) * outputs).sum::<usize>() * (1 + self.draws);
         ensure!(
             parameters <= MAX_PARAMETERS,
-            "layers: with the draws, {parameters} parameters; the limit is {MAX_PARAMETERS}"
+            "layers: the network and its draws would have {parameters} parameters, and the limit is {MAX_PARAMETERS}"
         );
         check::within("learning_rate", self.learning_rate, 1e-6, 0.1)?;
         check::within("batch", self.batch as f64, 8.0, 4096.0)?;
@@ -81,16 +89,19 @@ impl Settings {
         check::within("correlation", self.correlation, 0.0, 0.99)
     }
 
-    /// Estimated labels have little noise and one head for all, so they earn more steps and that head is held less.
+    /// The settings that apply to this kind of label.
     pub(super) fn for_labels(&self, labels: Labels) -> Self {
         match labels {
             Labels::Measured => self.clone(),
-            Labels::Estimated => {
-                Self { steps_per_sample: 2.0 * self.steps_per_sample, ridge: 0.2 * self.ridge, ..self.clone() }
-            }
+            Labels::Estimated => Self {
+                steps_per_sample: ESTIMATED_STEPS_FACTOR * self.steps_per_sample,
+                ridge: ESTIMATED_RIDGE_FACTOR * self.ridge,
+                ..self.clone()
+            },
         }
     }
 
+    /// The number of features.
     pub fn features(&self) -> usize {
         self.layers.last().copied().unwrap_or(0)
     }

@@ -1,8 +1,12 @@
-//! Trains the features that all segments share, solving each segment's head inside the step.
+//! Trains the features that all groups share.
+//!
+//! Each step picks one group at random, computes its features, and solves its output-layer weights by ridge regression.
+//! The optimiser then moves the network to reduce the error that those weights leave.
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 use dmrac_control::adaptation::model::Scaling;
+use dmrac_control::adaptation::network::Layer;
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use rand::distr::weighted::WeightedIndex;
@@ -11,166 +15,195 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
 use super::design::Table;
-use super::regression::Fit;
-use super::validation::{DECAY, Group};
-use crate::net::{Net, Objective, Optimiser};
+use super::group::{Group, MEAN_DECAY};
+use super::loss::BatchLoss;
+use super::network::{FeatureNetwork, StoredNetwork};
+use super::settings::Settings;
+use crate::Activation::Tanh;
+use crate::Mlp;
+use crate::tensor::with_values;
 
-/// The share of the way that the mean head and the noise levels move towards those of each batch.
-const FOLLOW: f32 = 0.05;
-/// Samples beyond this many weaken the weights' prior no further. No model is exactly right, and given the freedom the
-/// network learns the accidents of the fleet's paths, which mislead a vehicle on another.
+/// In each step, the fleet's mean weights and the noise variances move this fraction of the way to the batch's. They
+/// then average over about 20 batches, and still settle within one round of training.
+const AVERAGING_GAIN: f32 = 0.05;
+/// The likelihood counts at most this many samples. Samples along one path are correlated, and counting them all makes
+/// the network overfit the fleet's paths, which misleads a vehicle on another.
 const MAX_EVIDENCE: usize = 900;
-/// The least variance of a label's error, in squared scales.
-const LEAST_NOISE: f32 = 1e-6;
-/// A miss counts for at most this many standard deviations. Larger ones are glitches, or a wind that was changing.
-const CLIP: f32 = 2.5;
-
-/// A head that was solved on a batch from a larger group serves up to this many batches of it.
-const HEAD_STEPS: usize = 4;
-
-type Head = Option<DMatrix<f32>>;
+/// The variance of a label's error that training starts with, in squared scales of the residual. The first batches
+/// replace it.
+const INITIAL_VARIANCE: f32 = 1e-3;
+/// Added to each measured variance, in squared scales, so that labels without noise cannot make the loss infinite.
+const MIN_VARIANCE: f32 = 1e-6;
+/// When a group is larger than a batch, weights that were solved on one of its batches serve for up to this many steps.
+/// That saves most of the time of solving, and the features change little in so few steps.
+const STEPS_PER_SOLUTION: usize = 4;
+/// An input is scaled anew when its mean has moved by more than this many scales, or its standard deviation has left
+/// this range of scales. Within these limits most samples stay where `tanh` is not saturated.
+const MAX_SHIFT: f64 = 1.5;
+const DEVIATION_RANGE: std::ops::Range<f64> = 0.4..2.5;
 
 pub struct Trainer {
     spec: Spec,
     settings: Settings,
-    pub net: Net,
+    network: FeatureNetwork,
     pub scaling: Scaling,
-    /// The mean of the segments' heads.
-    anchor: DMatrix<f32>,
-    /// For each output, the variance of its channel's misses. It weighs the channels against each other and the prior.
-    noise: Vec<f32>,
-    pub random: Xoshiro256PlusPlus,
+    /// The running mean of the groups' output-layer weights, towards which the ridge pulls each of them.
+    mean_weights: DMatrix<f32>,
+    /// For each output, the variance of its channel's prediction errors. It weighs the channels against each other and
+    /// against the prior.
+    variances: Vec<f32>,
+    random: Xoshiro256PlusPlus,
 }
 
-/// All that training needs to go on where it stopped.
+/// All that training needs to continue where it stopped. The service stores this, so its names are fixed.
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
-    net: Optimiser,
+    #[serde(rename = "net")]
+    network: StoredNetwork,
     centre: Vec<f64>,
     scale: Vec<f64>,
-    /// By columns.
-    anchor: Vec<f32>,
-    noise: Vec<f32>,
+    /// Column by column.
+    #[serde(rename = "anchor")]
+    mean_weights: Vec<f32>,
+    #[serde(rename = "noise")]
+    variances: Vec<f32>,
 }
 
 impl Trainer {
-    /// Goes on from `model` if that has the configured shape.
+    /// Starts from `model` if that has the configured layers, and otherwise from random weights.
     pub fn new(spec: &Spec, settings: &Settings, model: Option<&Model>) -> Result<Self> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(settings.seed);
         let scale: Vec<f64> = spec.deep_inputs().map(|(_, input)| input.scale).collect();
-        let (net, scaling) = match model.filter(|model| model.widths().eq(settings.layers.iter().copied())) {
-            Some(model) => (Net::starting_from(model.mean.layers.clone(), spec.bayesian)?, model.scaling.clone()),
+        let (mlp, scaling) = match model.filter(|model| model.widths().eq(settings.layers.iter().copied())) {
+            Some(model) => (Mlp::from_layers(&model.mean.layers, Tanh, Tanh)?, model.scaling.clone()),
             None => (
-                Net::new(scale.len(), &settings.layers, spec.bayesian, &mut random)?,
+                Mlp::new(&[&[scale.len()], &settings.layers[..]].concat(), Tanh, Tanh, &mut random)?,
                 Scaling { centre: vec![0.0; scale.len()], scale },
             ),
         };
-        let anchor = DMatrix::zeros(1 + spec.head_inputs().count() + settings.features(), spec.outputs());
         Ok(Self {
             spec: spec.clone(),
             settings: settings.clone(),
-            net,
+            network: FeatureNetwork::new(mlp, spec.bayesian, settings.weight_prior as f32)?,
             scaling,
-            anchor,
-            noise: vec![1e-3; spec.outputs()],
+            mean_weights: DMatrix::zeros(1 + spec.head_inputs().count() + settings.features(), spec.outputs()),
+            variances: vec![INITIAL_VARIANCE; spec.outputs()],
             random,
         })
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> Result<Progress> {
         let Scaling { centre, scale } = self.scaling.clone();
-        let (anchor, noise) = (self.anchor.as_slice().into(), self.noise.clone());
-        Progress { net: self.net.optimiser(), centre, scale, anchor, noise }
+        let (mean_weights, variances) = (self.mean_weights.as_slice().into(), self.variances.clone());
+        Ok(Progress { network: self.network.stored()?, centre, scale, mean_weights, variances })
     }
 
-    /// Progress with a network of another shape than the configured one is of no use, and changes nothing.
-    pub fn resume(&mut self, Progress { net, centre, scale, anchor, noise }: Progress) {
-        let sizes = [self.scaling.centre.len(), self.scaling.scale.len(), self.anchor.len(), self.noise.len()];
-        if [centre.len(), scale.len(), anchor.len(), noise.len()] == sizes && self.net.resume(net) {
-            self.anchor.copy_from_slice(&anchor);
-            (self.scaling, self.noise) = (Scaling { centre, scale }, noise);
+    /// Continues from stored progress. If that is for other layers than the configured ones, it is ignored.
+    pub fn resume(&mut self, Progress { network, centre, scale, mean_weights, variances }: Progress) {
+        let sizes =
+            [self.scaling.centre.len(), self.scaling.scale.len(), self.mean_weights.len(), self.variances.len()];
+        if [centre.len(), scale.len(), mean_weights.len(), variances.len()] == sizes && self.network.restore(network) {
+            self.mean_weights.copy_from_slice(&mean_weights);
+            (self.scaling, self.variances) = (Scaling { centre, scale }, variances);
         }
     }
 
-    /// Scales anew each input whose samples have left the range that it was scaled for. The rest stay, since any
-    /// change undoes some training.
+    /// The network with the posterior's mean weights.
+    pub fn mean_network(&mut self) -> Result<Vec<Layer>> {
+        Ok(self.network.mean()?)
+    }
+
+    /// The configured number of networks from the posterior. A deterministic network gives none.
+    pub fn draw_networks(&mut self) -> Result<Vec<Vec<Layer>>> {
+        Ok(self.network.draws(self.settings.draws, &mut self.random)?)
+    }
+
+    /// Scales anew each input whose samples have left the range that it was scaled for. The others keep their scaling,
+    /// because any change of it undoes some training.
     fn rescale(&mut self, groups: &[Group]) {
-        let points = groups.iter().flat_map(|group| &group.training);
+        let points = groups.iter().flat_map(|group| &group.points);
         for (index, (at, input)) in self.spec.deep_inputs().enumerate() {
             let values = DVector::from_vec(points.clone().map(|point| point.now[at]).collect());
-            let (mean, spread) = (values.mean(), values.variance().sqrt().max(input.scale));
+            let (mean, deviation) = (values.mean(), values.variance().sqrt().max(input.scale));
             let (centre, scale) = (&mut self.scaling.centre[index], &mut self.scaling.scale[index]);
-            if (mean - *centre).abs() > 1.5 * *scale || !(0.4..2.5).contains(&(spread / *scale)) {
-                (*centre, *scale) = (mean, spread);
+            if (mean - *centre).abs() > MAX_SHIFT * *scale || !DEVIATION_RANGE.contains(&(deviation / *scale)) {
+                (*centre, *scale) = (mean, deviation);
             }
         }
     }
 
-    /// Takes `steps` steps, with a learning rate that falls towards zero so that the last weights are settled.
+    /// Takes `steps` steps. In the second half of them the learning rate falls linearly to zero, so that the weights
+    /// have settled when they are published.
     pub fn train(&mut self, groups: &[Group], steps: usize) -> Result<()> {
         self.rescale(groups);
-        let total: usize = groups.iter().map(|group| group.training.len()).sum();
-        let objective = Objective {
-            prior: self.settings.weight_prior as f32,
-            penalty: (self.settings.temperature / total.min(MAX_EVIDENCE) as f64) as f32,
-        };
-        let masses = WeightedIndex::new(groups.iter().map(Group::mass))?;
-        // The network's inputs for each group, once it has been chosen.
-        let (mut inputs, mut last): (Vec<Option<Tensor>>, _) = (vec![None; groups.len()], None);
+        let samples: usize = groups.iter().map(|group| group.points.len()).sum();
+        self.network.set_prior_weight((self.settings.temperature / samples.min(MAX_EVIDENCE) as f64) as f32);
+        let choice = WeightedIndex::new(groups.iter().map(Group::total_weight))?;
+        // Each group's network inputs are computed when the group is first chosen.
+        let mut inputs: Vec<Option<Tensor>> = vec![None; groups.len()];
+        // The group of the last step and its output-layer weights, if they may be used again.
+        let mut solved: Option<(usize, DMatrix<f32>)> = None;
         for step in 0..steps {
-            let chosen = self.random.sample(&masses);
-            let table = &groups[chosen].table;
-            let x = inputs[chosen].take().map_or_else(|| self.inputs(table), Ok)?;
+            let chosen = self.random.sample(&choice);
+            let table = &groups[chosen].training;
+            let x = inputs[chosen].take().map_or_else(|| self.network_inputs(table), Ok)?;
             let x = inputs[chosen].insert(x);
-            let rate = (self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0)) as f32;
+            let rate = self.settings.learning_rate * (2.0 * (steps - step) as f64 / steps as f64).min(1.0);
+            let reusable = solved.take().filter(|(group, _)| *group == chosen && step % STEPS_PER_SOLUTION > 0);
             if table.size() > self.settings.batch {
-                let batch =
-                    table.select(&index::sample(&mut self.random, table.size(), self.settings.batch).into_vec());
-                let places = Tensor::from_iter(batch.samples.iter().map(|at| *at as u32), &Device::Cpu)?;
-                let head =
-                    last.take().filter(|(group, _)| *group == chosen && step % HEAD_STEPS > 0).map(|(_, head)| head);
-                last =
-                    self.step(&batch, &x.index_select(&places, 0)?, head, objective, rate)?.map(|head| (chosen, head));
+                let rows = index::sample(&mut self.random, table.size(), self.settings.batch).into_vec();
+                let batch = table.select(&rows);
+                let indices = Tensor::from_iter(batch.samples.iter().map(|at| *at as u32), &Device::Cpu)?;
+                let weights = self.step(&batch, &x.index_select(&indices, 0)?, reusable.unzip().1, rate)?;
+                solved = weights.map(|weights| (chosen, weights));
             } else {
-                last = self.step(table, x, None, objective, rate).map(|_| None)?;
+                self.step(table, x, None, rate)?;
             }
         }
         Ok(())
     }
 
-    fn inputs(&self, table: &Table<&[f64]>) -> Result<Tensor> {
+    /// The scaled inputs of the table's samples, with a row for each.
+    fn network_inputs(&self, table: &Table<&[f64]>) -> Result<Tensor> {
         let deep: Vec<usize> = self.spec.deep_inputs().map(|(at, _)| at).collect();
         let mut x = Vec::with_capacity(table.samples.len() * deep.len());
         table.samples.iter().for_each(|sample| x.extend(self.scaling.apply(deep.iter().map(|at| sample[*at]))));
         Ok(Tensor::from_vec(x, (table.samples.len(), deep.len()), &Device::Cpu)?)
     }
 
-    /// Solves the head unless it is given one, and returns it.
+    /// One step on `batch`, whose network inputs are `x`. It solves the output-layer weights unless it is given some,
+    /// and returns them. A batch whose weights cannot be solved is skipped.
     fn step<S>(
         &mut self,
         batch: &Table<S>,
         x: &Tensor,
-        mut head: Head,
-        objective: Objective,
-        rate: f32,
-    ) -> Result<Head> {
-        let Self { spec, settings, net, anchor, noise, random, .. } = self;
-        let slope = |features: &[f32]| {
-            let rows = batch.rows(features, settings.features());
-            let head = head.get_or_insert_with(|| rows.solve(anchor, settings.ridge as f32));
-            let Fit { squares, gradient } = rows.fit(head, noise, CLIP, settings.features());
-            if (head.sum() + squares.sum()).is_finite() {
-                anchor.zip_apply(head, |anchor, head| *anchor += FOLLOW * (head - (1.0 + DECAY) * *anchor));
-                for outputs in spec.ranges() {
-                    let found = squares.rows_range(outputs.clone()).mean() / batch.size() as f32 + LEAST_NOISE;
-                    noise[outputs].iter_mut().for_each(|noise| *noise += FOLLOW * (found - *noise));
-                }
-            }
-            batch.feature_gradient(gradient)
-        };
-        net.step(x, slope, objective, rate, random)?;
-        Ok(head)
+        weights: Option<DMatrix<f32>>,
+        learning_rate: f64,
+    ) -> Result<Option<DMatrix<f32>>> {
+        let features = self.network.forward(x, &mut self.random)?;
+        let regression = with_values(&features, |values| Ok(batch.regression(values, self.settings.features())))?;
+        let solve = || regression.solve(self.settings.ridge as f32, &self.mean_weights);
+        let Some(weights) = weights.or_else(solve) else { return Ok(None) };
+        let loss = BatchLoss::new(batch, &regression, &weights, &self.variances);
+        self.update_averages(&weights, &loss.squared_errors, batch.size());
+        if let Some(loss) = loss.into_tensor(&features)? {
+            self.network.step(&loss, learning_rate)?;
+        }
+        Ok(Some(weights))
+    }
+
+    fn update_averages(&mut self, weights: &DMatrix<f32>, squared_errors: &DVector<f32>, rows: usize) {
+        if !(weights.sum() + squared_errors.sum()).is_finite() {
+            return;
+        }
+        self.mean_weights
+            .zip_apply(weights, |mean, weight| *mean += AVERAGING_GAIN * (weight - (1.0 + MEAN_DECAY) * *mean));
+        for outputs in self.spec.ranges() {
+            let measured = squared_errors.rows_range(outputs.clone()).mean() / rows as f32 + MIN_VARIANCE;
+            self.variances[outputs]
+                .iter_mut()
+                .for_each(|variance| *variance += AVERAGING_GAIN * (measured - *variance));
+        }
     }
 }

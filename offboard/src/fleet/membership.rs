@@ -1,4 +1,4 @@
-//! Which vehicles belong in a fleet: those that are like its first one.
+//! Decides which vehicles belong in a fleet: those whose airframe is like that of its first vehicle.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -7,8 +7,9 @@ use dmrac_control::adaptation::origin::Origin;
 
 #[derive(Default)]
 struct Known {
+    /// The origin of the first vehicle that stated one.
     vehicles: Option<Origin>,
-    /// What the served model says of itself, if there is one. It decides until a vehicle has joined.
+    /// `None` if no model is served, and otherwise the origin that the model records. It decides until a vehicle joins.
     model: Option<Option<Origin>>,
 }
 
@@ -16,10 +17,11 @@ struct Known {
 pub(super) struct Membership(Mutex<Known>);
 
 pub enum Admission {
+    /// The vehicle is like those of the fleet.
     Alike,
-    /// The fleet's model does not say what it was learned on, so the fleet now counts as this vehicle's kind.
+    /// The fleet's model records no origin, so the fleet adopts this vehicle's.
     Presumed,
-    /// The fleet is for vehicles like this one instead.
+    /// The vehicle does not belong, because the fleet has this other origin.
     Unlike(Origin),
 }
 
@@ -36,10 +38,11 @@ impl Membership {
         self.known().vehicles.clone()
     }
 
-    pub fn serve(&self, model: Option<Model>) {
+    pub fn set_served_model(&self, model: Option<Model>) {
         self.known().model = model.map(|model| model.origin);
     }
 
+    /// The first vehicle that is admitted sets the fleet's origin.
     pub fn admit(&self, vehicle: &Origin) -> Admission {
         let mut known = self.known();
         let admission = match (&known.vehicles, &known.model) {

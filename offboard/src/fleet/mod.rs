@@ -1,11 +1,11 @@
-//! One fleet, as the network sees it. Its learner and its files belong to a thread of its own, so that neither
-//! training nor the disk ever holds up a vehicle.
+//! One fleet, as the gRPC calls see it. A thread of its own, the [`Worker`], has its learner and its files, so that
+//! neither training nor the disk ever delays a reply to a vehicle.
 
 mod catalogue;
-mod ledger;
+mod connections;
+mod history;
 mod membership;
-mod roster;
-mod turns;
+mod rotation;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -19,34 +19,37 @@ use dmrac_proto::v1;
 use tokio::sync::{oneshot, watch};
 
 use self::catalogue::Catalogue;
+use self::connections::Connections;
+pub(crate) use self::connections::Vehicle;
 pub(crate) use self::membership::Admission;
 use self::membership::Membership;
-use self::roster::Roster;
-pub(crate) use self::roster::Vehicle;
 pub(crate) use self::worker::Worker;
 use crate::Settings;
 use crate::store::Store;
-use dmrac_learn::features::Standing;
+use dmrac_learn::features::{Contribution, Source};
 
 enum Work {
-    /// This vehicle has mail, or has left. It is queued once at most for each.
-    Visit(Arc<Vehicle>),
+    /// This vehicle's inbox is no longer empty, or the vehicle has left. Each event is queued only once.
+    ReadInbox(Arc<Vehicle>),
+    /// An operator's command, or the order to store everything.
     Operate(Box<dyn FnOnce(&mut Worker) + Send>),
 }
 
-/// What the worker last had to say.
+/// The part of the fleet's status that the worker writes.
 #[derive(Default)]
-struct Bulletin {
-    /// Without the vehicles.
+struct WorkerStatus {
+    /// Everything but the list of vehicles.
     fleet: v1::Fleet,
-    standings: BTreeMap<Arc<str>, (usize, Standing)>,
+    contributions: BTreeMap<Arc<str>, Contribution>,
 }
 
+/// The state that the worker and the gRPC calls share.
 #[derive(Default)]
-struct Board {
+struct Shared {
+    /// Holds only the newest offer, so a slow vehicle skips versions and delays no other.
     offer: watch::Sender<v1::Offer>,
-    bulletin: watch::Sender<Bulletin>,
-    roster: Roster,
+    status: watch::Sender<WorkerStatus>,
+    connections: Connections,
     membership: Membership,
 }
 
@@ -54,57 +57,58 @@ pub(crate) struct Fleet {
     pub name: String,
     pub spec: Spec,
     work: mpsc::Sender<Work>,
-    board: Arc<Board>,
+    shared: Arc<Shared>,
     samples: AtomicU64,
 }
 
 impl Fleet {
-    /// Goes on from what the fleet has stored. If it has nothing, `spec` becomes its own, and without one there is no
-    /// fleet.
+    /// Starts the fleet's thread, which continues from what is stored. If nothing is stored, it creates the fleet with
+    /// `spec`, or returns `None` if there is no `spec` either.
     pub fn start(name: &str, spec: Option<&Spec>, settings: &Settings) -> Result<Option<Self>> {
         let span = tracing::info_span!("fleet", name);
         let Some(catalogue) = Catalogue::open(Store::open(&settings.data, name)?, spec)? else { return Ok(None) };
-        let board =
-            Arc::new(Board { membership: Membership::new(catalogue.ledger.origin.clone()), ..Board::default() });
-        let (spec, (work, queue)) = (catalogue.ledger.spec.clone(), mpsc::channel());
-        let worker = Worker::new(catalogue, &settings.learner, board.clone())?;
+        let shared =
+            Arc::new(Shared { membership: Membership::new(catalogue.history.origin.clone()), ..Shared::default() });
+        let (spec, (work, queue)) = (catalogue.history.spec.clone(), mpsc::channel());
+        let worker = Worker::new(catalogue, &settings.learner, shared.clone())?;
         std::thread::Builder::new().name("learner".into()).spawn(move || span.in_scope(|| worker.run(&queue)))?;
-        Ok(Some(Self { name: name.into(), spec, work, board, samples: 0.into() }))
+        Ok(Some(Self { name: name.into(), spec, work, shared, samples: 0.into() }))
     }
 
     pub fn offers(&self) -> watch::Receiver<v1::Offer> {
-        self.board.offer.subscribe()
+        self.shared.offer.subscribe()
     }
 
     pub fn admit(&self, vehicle: &Origin) -> Admission {
-        self.board.membership.admit(vehicle)
+        self.shared.membership.admit(vehicle)
     }
 
     /// Whether another vehicle is connected under this one's name.
-    pub fn has_namesake(&self, vehicle: &Arc<Vehicle>) -> bool {
-        self.board.roster.has_namesake(vehicle)
+    pub fn shares_name(&self, vehicle: &Arc<Vehicle>) -> bool {
+        self.shared.connections.shares_name(vehicle)
     }
 
-    /// Nothing, if the name has `most` connections already.
-    pub fn join(&self, source: dmrac_learn::features::Source, most: usize) -> Option<Arc<Vehicle>> {
-        self.board.roster.join(source, most)
+    /// Returns `None` if the name already has `limit` connections.
+    pub fn join(&self, source: Source, limit: usize) -> Option<Arc<Vehicle>> {
+        self.shared.connections.join(source, limit)
     }
 
-    pub fn post(&self, vehicle: &Arc<Vehicle>, batch: v1::Batch) -> Result<()> {
+    /// Checks a batch, and leaves it in the vehicle's inbox.
+    pub fn receive(&self, vehicle: &Arc<Vehicle>, batch: v1::Batch) -> Result<()> {
         let samples = batch.checked_samples(&self.spec)?;
         self.samples.fetch_add(samples.len() as u64, Ordering::Relaxed);
-        if vehicle.post(samples, batch) {
-            self.work.send(Work::Visit(vehicle.clone())).ok();
+        if vehicle.receive(samples, batch) {
+            self.work.send(Work::ReadInbox(vehicle.clone())).ok();
         }
         Ok(())
     }
 
     pub fn leave(&self, vehicle: Arc<Vehicle>) {
         vehicle.disconnect();
-        self.work.send(Work::Visit(vehicle)).ok();
+        self.work.send(Work::ReadInbox(vehicle)).ok();
     }
 
-    /// Runs `operation` between two rounds of training.
+    /// Runs `operation` on the fleet's thread, between two rounds of training.
     pub async fn operate<T: Send + 'static>(
         &self,
         operation: impl FnOnce(&mut Worker) -> Result<T> + Send + 'static,
@@ -119,19 +123,19 @@ impl Fleet {
     }
 
     pub fn status(&self) -> v1::Fleet {
-        let bulletin = self.board.bulletin.borrow();
+        let worker = self.shared.status.borrow();
         let unit = if self.spec.channels[0].name == "force" { "m" } else { "rad" };
         let describe = |vehicle: &Arc<Vehicle>| {
-            let (held, standing) = bulletin.standings.get(&vehicle.source.vehicle).copied().unwrap_or_default();
-            let (weight, suspicion) = (standing.weight, standing.suspicion.map(|suspicion| suspicion.to_string()));
-            let suspicion =
-                suspicion.or(self.has_namesake(vehicle).then(|| "another vehicle has the same name".into()));
-            v1::Vehicle { buffered: held as u64, weight, suspicion, unit: unit.into(), ..vehicle.status() }
+            let Contribution { samples, trust } =
+                worker.contributions.get(&vehicle.source.vehicle).copied().unwrap_or_default();
+            let (weight, suspicion) = (trust.weight, trust.suspicion.map(|suspicion| suspicion.to_string()));
+            let suspicion = suspicion.or(self.shares_name(vehicle).then(|| "another vehicle has the same name".into()));
+            v1::Vehicle { buffered: samples as u64, weight, suspicion, unit: unit.into(), ..vehicle.status() }
         };
-        let mut vehicles: Vec<v1::Vehicle> = self.board.roster.all().iter().map(describe).collect();
+        let mut vehicles: Vec<v1::Vehicle> = self.shared.connections.all().iter().map(describe).collect();
         vehicles.sort_by(|a, b| a.name.cmp(&b.name));
         let samples = self.samples.load(Ordering::Relaxed);
-        let origin = self.board.membership.origin().map(|origin| origin.to_string());
-        v1::Fleet { fleet: self.name.clone(), vehicles, samples, origin, ..bulletin.fleet.clone() }
+        let origin = self.shared.membership.origin().map(|origin| origin.to_string());
+        v1::Fleet { fleet: self.name.clone(), vehicles, samples, origin, ..worker.fleet.clone() }
     }
 }

@@ -8,10 +8,10 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-function table(heads, rows, caption) {
+function table(headings, rows, caption) {
   const row = (tag, cells, className) => element("tr", { className }, ...cells.map((cell) => element(tag, {}, cell)));
-  const lines = rows.map(({ cells, look }) => row("td", cells, look));
-  return element("table", {}, element("caption", {}, caption), row("th", heads, ""), ...lines);
+  const lines = rows.map(({ cells, style }) => row("td", cells, style));
+  return element("table", {}, element("caption", {}, caption), row("th", headings, ""), ...lines);
 }
 
 const loss = (value) => value?.toExponential(2) ?? "–";
@@ -26,17 +26,17 @@ function figures(fleet) {
     figure("Model", `${fleet.model_version || "none yet"}${fleet.pinned ? ", pinned" : ""}`),
     figure("Connected", fleet.vehicles.filter((vehicle) => vehicle.connected).length),
     figure("Buffer", `${fleet.buffered} of ${fleet.capacity}`, fill),
-    figure("Held-out loss in training", loss(fleet.loss)),
-    figure("Loss to beat", loss(fleet.loss_to_beat)),
+    figure("Held-out loss of the last round", loss(fleet.loss)),
+    figure("Held-out loss of the model before", loss(fleet.loss_to_beat)),
     figure("Training steps", fleet.training_steps),
   );
 }
 
 function vehicles(fleet) {
-  const looks = ["bad", "warn", "", "gone"];
-  const look = (one) => (!one.connected ? "gone" : one.weight === 0 ? "bad" : one.suspicion || one.rung !== "full" ? "warn" : "");
+  const styles = ["bad", "warn", "", "gone"];
+  const style = (one) => (!one.connected ? "gone" : one.weight === 0 ? "bad" : one.suspicion || one.rung !== "full" ? "warn" : "");
   const row = (one) => ({
-    look: look(one),
+    style: style(one),
     cells: [
       one.name,
       one.connected ? words(one.phase) : "disconnected",
@@ -45,13 +45,13 @@ function vehicles(fleet) {
       `${one.link_age.toFixed(1)} s`,
       one.model_version ?? "–",
       one.buffered,
-      one.suspicion ? `${one.weight ? `weight ${one.weight.toFixed(2)}` : "set aside"}: ${one.suspicion}` : "trusted",
+      one.suspicion ? `${one.weight ? `weight ${one.weight.toFixed(2)}` : "excluded"}: ${one.suspicion}` : "trusted",
     ],
   });
-  const rows = fleet.vehicles.map(row).sort((a, b) => looks.indexOf(a.look) - looks.indexOf(b.look));
-  const more = rows.length > MAX_VEHICLES ? `${rows.length - MAX_VEHICLES} more are not shown. Trouble comes first.` : "";
-  const heads = ["Vehicle", "Phase", "Adaptation", "Tracking error", "Link age", "Model", "In buffer", "Samples"];
-  return element("div", {}, table(heads, rows.slice(0, MAX_VEHICLES), rows.length ? more : "No vehicle is connected."));
+  const rows = fleet.vehicles.map(row).sort((a, b) => styles.indexOf(a.style) - styles.indexOf(b.style));
+  const more = rows.length > MAX_VEHICLES ? `${rows.length - MAX_VEHICLES} more are not shown. Vehicles with problems are listed first.` : "";
+  const headings = ["Vehicle", "Phase", "Adaptation", "Tracking error", "Link age", "Model", "In buffer", "Samples"];
+  return element("div", {}, table(headings, rows.slice(0, MAX_VEHICLES), rows.length ? more : "No vehicle is connected."));
 }
 
 function curve(values) {
@@ -62,12 +62,12 @@ function curve(values) {
   svg.setAttribute("preserveAspectRatio", "none");
   line.setAttribute("points", logs.map((log, index) => `${index},${(high - log) / (high - low || 1)}`).join(" "));
   svg.append(line);
-  return [element("small", {}, `Each model's loss on the samples of its time, from ${loss(values[0])} to ${loss(values.at(-1))}`), svg];
+  return [element("small", {}, `Each model's held-out loss when it was published, from ${loss(values[0])} to ${loss(values.at(-1))}`), svg];
 }
 
 function models(fleet) {
   const row = (one) => ({
-    look: one.withdrawn ? "bad" : "",
+    style: one.withdrawn ? "bad" : "",
     cells: [
       one.version,
       loss(one.loss),
@@ -79,12 +79,12 @@ function models(fleet) {
   });
   const losses = fleet.history.map((one) => one.loss).filter((value) => value > 0);
   const rows = fleet.history.slice(-MAX_RELEASES).reverse().map(row);
-  const heads = ["Version", "Loss", "Taken", "Declined", "Against", ""];
-  return element("div", {}, ...(losses.length > 1 ? curve(losses) : []), table(heads, rows, ""));
+  const headings = ["Version", "Loss", "Taken", "Declined", "Rejected or harmed", ""];
+  return element("div", {}, ...(losses.length > 1 ? curve(losses) : []), table(headings, rows, ""));
 }
 
 function section(fleet) {
-  const troubles = [fleet.trouble, ...fleet.damaged.map((name) => `A damaged file was set aside: ${name}`)];
+  const troubles = [fleet.trouble, ...fleet.damaged.map((name) => `A damaged file was renamed to ${name}`)];
   return element(
     "section",
     {},
@@ -103,7 +103,7 @@ async function refresh() {
     document.querySelector("main").replaceChildren(...(fleets.length ? fleets.map(section) : [empty]));
     Object.assign(state, { className: "", textContent: `Live, ${new Date().toLocaleTimeString()}` });
   } catch {
-    Object.assign(state, { className: "bad", textContent: "The service does not answer. This is what it last said." });
+    Object.assign(state, { className: "bad", textContent: "The service does not answer. This is the last status that it sent." });
   }
   setTimeout(refresh, 1000);
 }

@@ -10,32 +10,38 @@ use prometheus_client::registry::Registry;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// A name, its help, and how to read it.
+/// A metric's name, its help text, and the function that reads its value.
 type Metric<Of, Value> = (&'static str, &'static str, fn(&Of) -> Value);
 type Labels = Vec<(&'static str, String)>;
 
 const COUNTERS: [Metric<Fleet, u64>; 2] = [
-    ("samples", "Samples received", |fleet| fleet.samples),
-    ("training_steps", "Steps of training", |fleet| fleet.training_steps),
+    ("samples", "Samples received from the fleet's vehicles", |fleet| fleet.samples),
+    ("training_steps", "Training steps taken", |fleet| fleet.training_steps),
 ];
 const OF_FLEETS: [Metric<Fleet, Option<f64>>; 9] = [
-    ("model_version", "The version that is served, or 0", |fleet| Some(fleet.model_version as f64)),
-    ("model_pinned", "Whether it is pinned", |fleet| Some(fleet.pinned.into())),
-    ("models_withdrawn", "Withdrawn versions among those kept", |fleet| {
+    ("model_version", "The version of the model that is served, or 0 if there is none", |fleet| {
+        Some(fleet.model_version as f64)
+    }),
+    ("model_pinned", "1 if an operator has pinned the served model", |fleet| Some(fleet.pinned.into())),
+    ("models_withdrawn", "How many of the stored models are withdrawn", |fleet| {
         Some(fleet.history.iter().filter(|release| release.withdrawn.is_some()).count() as f64)
     }),
     ("vehicles", "Connected vehicles", |fleet| Some(fleet.vehicles.iter().filter(|one| one.connected).count() as f64)),
     ("buffer_samples", "Samples in the buffer", |fleet| Some(fleet.buffered as f64)),
-    ("buffer_capacity", "The most that it holds", |fleet| Some(fleet.capacity as f64)),
-    ("loss", "Held-out loss in the last round", |fleet| fleet.loss),
-    ("trouble", "Whether storing or training is failing", |fleet| Some(fleet.trouble.is_some().into())),
-    ("damaged_files", "Files that were set aside", |fleet| Some(fleet.damaged.len() as f64)),
+    ("buffer_capacity", "The most samples that the buffer can hold", |fleet| Some(fleet.capacity as f64)),
+    ("loss", "The held-out loss in the last round of training", |fleet| fleet.loss),
+    ("trouble", "1 while storing or training is failing", |fleet| Some(fleet.trouble.is_some().into())),
+    ("damaged_files", "Damaged files in the fleet's folder", |fleet| Some(fleet.damaged.len() as f64)),
 ];
 const OF_VEHICLES: [Metric<Vehicle, f64>; 4] = [
-    ("vehicle_tracking_error", "RMS over a second, in metres or the plant's unit", |one| one.tracking_error),
-    ("vehicle_link_age_seconds", "Since its last message", |one| one.link_age),
-    ("vehicle_weight", "Of its samples; at 0 they are set aside", |one| one.weight),
-    ("vehicle_model_version", "The version that it flies, or 0", |one| one.model_version.unwrap_or(0) as f64),
+    ("vehicle_tracking_error", "The RMS tracking error over a second, in metres or the plant's unit", |one| {
+        one.tracking_error
+    }),
+    ("vehicle_link_age_seconds", "The time since the vehicle's last message", |one| one.link_age),
+    ("vehicle_weight", "The weight of the vehicle's samples in training; 0 means excluded", |one| one.weight),
+    ("vehicle_model_version", "The version of the model that the vehicle flies, or 0 if it has none", |one| {
+        one.model_version.unwrap_or(0) as f64
+    }),
 ];
 
 fn gauges(values: impl Iterator<Item = (Labels, f64)>) -> Family<Labels, Gauge<f64, AtomicU64>> {
@@ -44,7 +50,7 @@ fn gauges(values: impl Iterator<Item = (Labels, f64)>) -> Family<Labels, Gauge<f
     family
 }
 
-/// Names hold only letters, digits and `-_.`, so none can break out of its label.
+/// Names of fleets and vehicles hold only letters, digits and `-_.`, so they need no escaping in a label.
 pub fn text(fleets: &[Fleet]) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("dmrac");
     let label = |fleet: &Fleet| ("fleet", fleet.fleet.clone());

@@ -1,4 +1,4 @@
-//! The read-only dashboard, and Prometheus metrics.
+//! Serves the read-only dashboard, and the metrics for Prometheus.
 
 mod metrics;
 
@@ -18,14 +18,16 @@ use tokio::net::TcpListener;
 
 use crate::service::Service;
 
+/// The content security policy: the page loads nothing from other sites, and none of them may embed it.
 const POLICY: &str = "default-src 'self'; img-src data:; frame-ancestors 'none'";
 
-/// On loopback, any other host name comes from a web page that has pointed its own name here.
+/// Adds the security headers. On loopback it also refuses any host name but `localhost`, which stops DNS rebinding: a
+/// web page could otherwise read the dashboard by pointing its own name at this computer.
 async fn guard(State(loopback): State<bool>, request: Request, next: Next) -> Response {
     let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let local = |host: &str| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     if loopback && !host.is_some_and(|host| local(host.host())) {
-        return (StatusCode::FORBIDDEN, "ask for this page as localhost, or by its address").into_response();
+        return (StatusCode::FORBIDDEN, "open this page by the name localhost, or by its IP address").into_response();
     }
     let mut response = next.run(request).await;
     for (name, value) in

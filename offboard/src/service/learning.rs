@@ -1,4 +1,4 @@
-//! The vehicles' call: samples and verdicts come in, and offers of models go out.
+//! The vehicles' call: samples and verdicts on models come in, and new models go out.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,20 +16,25 @@ use crate::authority::{Authority, Member};
 use crate::fleet::{Fleet, Vehicle};
 use dmrac_learn::features::Source;
 
+/// A client that has not introduced itself in this time is dropped.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_NAMESAKES: usize = 16;
-/// What one connection may send in a second, on average over `BURST`. A simulator at 300 times real time stays inside.
+/// The most connections under one name. A vehicle that reconnects has several until the old ones time out, and the
+/// limit keeps one set of credentials from filling the service.
+const MAX_PER_NAME: usize = 16;
+/// The samples and the batches that one connection may send per second, on average over [`BURST`]. A simulator that
+/// runs at 300 times real time stays within both.
 const MAX_SAMPLES: f64 = 10_000.0;
 const MAX_BATCHES: f64 = 200.0;
 const BURST: Duration = Duration::from_secs(5);
-/// How often a vehicle's enrolment is checked again.
+/// How often a vehicle's enrolment is checked again, and so how long a revocation can take to act.
 const RECHECK: Duration = Duration::from_secs(1);
-/// A vehicle that reads nothing for this long has stalled.
-const STALL: Duration = Duration::from_secs(10);
+/// A vehicle that accepts no reply for this long is disconnected. A default model takes about a second on the slowest
+/// usable link.
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Replies = mpsc::Sender<Result<Downlink, Status>>;
 
-/// Who a vehicle says it is, and its proof.
+/// The name and the fleet that a vehicle claims, and the certificate that must prove them.
 struct Claim {
     hello: Hello,
     certificate: CertificateDer<'static>,
@@ -39,20 +44,20 @@ struct Claim {
 impl Claim {
     fn check(&self) -> Result<(), Status> {
         let member = Member { name: &self.hello.vehicle, fleet: Some(&self.hello.fleet) };
-        let known = self.authority.as_ref().is_none_or(|authority| authority.knows(member, &self.certificate));
+        let known = self.authority.as_ref().is_none_or(|authority| authority.is_enrolled(member, &self.certificate));
         let refusal = || format!("these credentials are not those of {member}, or have been revoked");
         known.then_some(()).ok_or_else(|| Status::permission_denied(refusal()))
     }
 }
 
-/// Tells the service's user and the vehicle's.
+/// Writes a warning to the service's log, and sends it to the vehicle.
 async fn warn(claim: &Claim, replies: &Replies, warning: String) {
     tracing::warn!(vehicle = claim.hello.vehicle, "{warning}");
-    replies.send_timeout(Ok(Downlink { message: Some(downlink::Message::Warning(warning)) }), STALL).await.ok();
+    replies.send_timeout(Ok(Downlink { message: Some(downlink::Message::Warning(warning)) }), SEND_TIMEOUT).await.ok();
 }
 
-/// Until the vehicle leaves.
-async fn converse(
+/// Receives the vehicle's batches and sends it models, until it disconnects or breaks a limit.
+async fn serve_vehicle(
     claim: &Claim,
     fleet: &Fleet,
     vehicle: &Arc<Vehicle>,
@@ -62,8 +67,8 @@ async fn converse(
     let mut offers = fleet.offers();
     offers.mark_changed();
     let mut recheck = tokio::time::interval(RECHECK);
-    // The time by which all that it has sent would have arrived at the greatest rate.
-    let mut paid_until = Instant::now();
+    // The rate limit is a leaky bucket. This is the time at which it will be empty if nothing more arrives.
+    let mut drained_at = Instant::now();
     let mut shares_name = false;
     loop {
         let reply = tokio::select! {
@@ -78,14 +83,14 @@ async fn converse(
                     return Err(Status::invalid_argument("only batches may follow the hello"));
                 };
                 let cost = (batch.samples.len() as f64 / MAX_SAMPLES).max(1.0 / MAX_BATCHES);
-                fleet.post(vehicle, batch).map_err(invalid)?;
-                paid_until = paid_until.max(Instant::now()) + Duration::from_secs_f64(cost);
-                if paid_until > Instant::now() + BURST {
+                fleet.receive(vehicle, batch).map_err(invalid)?;
+                drained_at = drained_at.max(Instant::now()) + Duration::from_secs_f64(cost);
+                if drained_at > Instant::now() + BURST {
                     return Err(Status::resource_exhausted(format!(
-                        "a vehicle may send {MAX_SAMPLES} samples a second, in {MAX_BATCHES} batches"
+                        "a vehicle may send at most {MAX_SAMPLES} samples a second, in at most {MAX_BATCHES} batches"
                     )));
                 }
-                if !std::mem::replace(&mut shares_name, fleet.has_namesake(vehicle)) && shares_name {
+                if !std::mem::replace(&mut shares_name, fleet.shares_name(vehicle)) && shares_name {
                     let name = &claim.hello.vehicle;
                     let warning = format!("another vehicle of this fleet is also called {name}; give each its own --name or credentials");
                     warn(claim, replies, warning).await;
@@ -93,7 +98,7 @@ async fn converse(
                 downlink::Message::Ack(Ack {})
             }
         };
-        if replies.send_timeout(Ok(Downlink { message: Some(reply) }), STALL).await.is_err() {
+        if replies.send_timeout(Ok(Downlink { message: Some(reply) }), SEND_TIMEOUT).await.is_err() {
             return Ok(());
         }
     }
@@ -117,12 +122,12 @@ impl Learning for Service {
 
         let Hello { vehicle: name, fleet: fleet_name, .. } = &claim.hello;
         let full = |_| Status::resource_exhausted(format!("the service holds at most {MAX_VEHICLES} vehicles"));
-        let place = self.places.clone().try_acquire_owned().map_err(full)?;
-        let (fleet, warning) = self.place(fleet_name, &spec, origin.as_ref())?;
+        let permit = self.permits.clone().try_acquire_owned().map_err(full)?;
+        let (fleet, warning) = self.assign_fleet(fleet_name, &spec, origin.as_ref())?;
         let source =
-            Source { vehicle: name.as_str().into(), connection: self.connections.fetch_add(1, Ordering::Relaxed) };
-        let vehicle = fleet.join(source, MAX_NAMESAKES).ok_or_else(|| {
-            Status::resource_exhausted(format!("{MAX_NAMESAKES} vehicles are called {name}; give each its own --name"))
+            Source { vehicle: name.as_str().into(), connection: self.next_connection.fetch_add(1, Ordering::Relaxed) };
+        let vehicle = fleet.join(source, MAX_PER_NAME).ok_or_else(|| {
+            Status::resource_exhausted(format!("{MAX_PER_NAME} vehicles are called {name}; give each its own --name"))
         })?;
         tracing::info!(vehicle = name, fleet = fleet.name, "joined");
 
@@ -131,12 +136,12 @@ impl Learning for Service {
             if let Some(warning) = warning {
                 warn(&claim, &replies, warning).await;
             }
-            let ending = converse(&claim, &fleet, &vehicle, uplink, &replies).await;
+            let ending = serve_vehicle(&claim, &fleet, &vehicle, uplink, &replies).await;
             tracing::info!(vehicle = claim.hello.vehicle, why = ending.as_ref().err().map(Status::message), "left");
             fleet.leave(vehicle);
-            drop(place);
+            drop(permit);
             if let Err(status) = ending {
-                replies.send_timeout(Err(status), STALL).await.ok();
+                replies.send_timeout(Err(status), SEND_TIMEOUT).await.ok();
             }
         });
         Ok(Response::new(ReceiverStream::new(downlink)))

@@ -1,6 +1,6 @@
-//! One fleet's folder. Every file appears whole or not at all, and a damaged one is renamed and kept.
+//! Reads and writes one fleet's folder. Every write is atomic, and a damaged file is renamed and kept.
 
-mod sealed;
+mod format;
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
@@ -14,6 +14,7 @@ use dmrac_settings::files;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The extension that is added to a damaged file's name.
 const DAMAGED: &str = "damaged";
 
 pub(crate) fn folder(data: &Path, fleet: &str) -> PathBuf {
@@ -30,14 +31,14 @@ fn names_in(folder: &Path) -> Result<Vec<String>> {
     }
 }
 
-/// The fleets that have a folder.
+/// The names of the fleets that have a folder.
 pub(crate) fn fleets(data: &Path) -> Result<Vec<String>> {
     let mut names = names_in(&data.join("fleets"))?;
     names.retain(|name| check_name("", name).is_ok() && folder(data, name).is_dir());
     Ok(names)
 }
 
-/// The folder is this process's until the file closes, however the process ends.
+/// Locks the data folder against other services. The lock ends when the returned file is closed, even by a crash.
 pub(crate) fn lock(data: &Path) -> Result<File> {
     let open = || File::options().create(true).append(true).open(data.join("lock"));
     let file = std::fs::create_dir_all(data).and_then(|()| open());
@@ -58,12 +59,12 @@ fn version_in(name: &str) -> Option<u64> {
 
 pub(crate) struct Store {
     folder: PathBuf,
-    /// The names of the files that have been set aside.
+    /// The new names of the damaged files.
     pub damaged: Vec<String>,
 }
 
 impl Store {
-    /// `fleet` has been checked to be a plain name.
+    /// Also deletes any file that a crash left unfinished. `fleet` must have passed `check_name`.
     pub fn open(data: &Path, fleet: &str) -> Result<Self> {
         let folder = folder(data, fleet);
         let mut names = names_in(&folder)?;
@@ -85,27 +86,27 @@ impl Store {
         Ok(names_in(&self.folder)?.iter().filter_map(|name| version_in(name)).max().unwrap_or(0))
     }
 
-    /// Nothing if the file is missing, or is damaged and has now been set aside.
+    /// Returns `None` if the file is missing or damaged. A damaged file is renamed.
     fn load<T>(&mut self, name: &str, decode: impl FnOnce(Vec<u8>) -> Result<T>) -> Result<Option<T>> {
         let path = self.folder.join(name);
         let bytes = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        sealed::check_not_later(&bytes).with_context(|| path.display().to_string())?;
+        format::check_not_later(&bytes).with_context(|| path.display().to_string())?;
         decode(bytes).map(Some).or_else(|error| {
-            let aside = files::free_name(&path.with_added_extension(DAMAGED));
-            std::fs::rename(&path, &aside).with_context(|| format!("cannot set {} aside", path.display()))?;
-            tracing::error!("{} is damaged, and is now {}: {error:#}", path.display(), aside.display());
-            self.damaged.extend(aside.file_name().map(|name| name.to_string_lossy().into()));
+            let renamed = files::free_name(&path.with_added_extension(DAMAGED));
+            std::fs::rename(&path, &renamed).with_context(|| format!("cannot rename {}", path.display()))?;
+            tracing::error!("{} is damaged, and was renamed to {}: {error:#}", path.display(), renamed.display());
+            self.damaged.extend(renamed.file_name().map(|name| name.to_string_lossy().into()));
             Ok(None)
         })
     }
 
-    /// The model and its file.
+    /// Returns the model, and its file's bytes.
     pub fn model(&mut self, version: u64) -> Result<Option<(Model, Vec<u8>)>> {
         self.load(&model_name(version), |bytes| {
-            // One that was added by hand takes its name's number.
+            // The file's name decides the version, because a user may have copied the file here by hand.
             let model = Model { version, ..model_file::decode(&bytes)? };
             model_file::encode(&model).map(|file| (model, file))
         })
@@ -119,12 +120,12 @@ impl Store {
         files::remove(&self.folder.join(model_name(version)))
     }
 
-    /// Gives the file's content to `take`, which may still find it damaged.
+    /// Passes the file's content to `take`. If that fails, the file counts as damaged.
     pub fn read<T: DeserializeOwned, U>(&mut self, name: &str, take: impl FnOnce(T) -> Result<U>) -> Result<Option<U>> {
-        self.load(name, |bytes| take(sealed::open(&bytes)?))
+        self.load(name, |bytes| take(format::decode(&bytes)?))
     }
 
     pub fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        files::replace(&self.folder.join(name), &sealed::seal(value)?)
+        files::replace(&self.folder.join(name), &format::encode(value)?)
     }
 }

@@ -17,17 +17,19 @@ use crate::{Daemon, objects};
 
 const OFFBOARD: &str = "offboard --listen 127.0.0.1:0";
 
-struct Lab {
+/// A running service in a temporary folder, which also holds a trained model as `fan.safetensors`.
+struct Site {
     service: Daemon,
     folder: TempDir,
 }
 
-impl Lab {
+impl Site {
     fn new() -> Self {
-        Self::after(|_| {})
+        Self::prepared(|_| {})
     }
 
-    fn after(prepare: impl FnOnce(&Path)) -> Self {
+    /// Calls `prepare` on the folder before the service starts.
+    fn prepared(prepare: impl FnOnce(&Path)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("fan.safetensors"), &FLIGHT.2).unwrap();
         prepare(folder.path());
@@ -38,10 +40,12 @@ impl Lab {
         self.folder.path()
     }
 
+    /// The path of a file in the fleet's folder.
     fn stored(&self, file: &str) -> PathBuf {
         self.path().join("dmrac-data/fleets").join(FLEET).join(file)
     }
 
+    /// Runs `dmrac fleet` against the service, and returns its last JSON line.
     fn fleet(&self, arguments: &str) -> Value {
         objects(self.path(), &format!("fleet {arguments} --offboard {}", self.service.url)).pop().unwrap_or_default()
     }
@@ -50,6 +54,7 @@ impl Lab {
         self.fleet("status")
     }
 
+    /// Imports the trained model, and returns the version that is then served.
     fn import(&self) -> u64 {
         self.fleet(&format!("import {FLEET} fan.safetensors"))["model_version"].as_u64().unwrap()
     }
@@ -58,8 +63,8 @@ impl Lab {
         self.service.child.kill().and_then(|()| self.service.child.wait()).unwrap();
     }
 
-    /// On the same port.
-    fn start_again(&mut self) {
+    /// Starts the service again, on the same port.
+    fn restart(&mut self) {
         self.service = Daemon::start(self.path(), &format!("offboard --listen {}", self.service.address()));
     }
 }

@@ -1,8 +1,9 @@
-//! The replay buffer: samples that add something new, grouped into segments of flight.
+//! The replay buffer. It holds the samples that add information, grouped into segments of flight.
 //!
-//! A sample is admitted if `min ‖φ - φₚ‖² / ‖φ‖ ≥ ζ` (thesis, 7.18) over the samples of its own vehicle's open
-//! segment. Older segments do not count, so a new wind at a familiar state gets in. In a full buffer the vehicle that
-//! holds the most gives up the sample that the smallest singular value misses least.
+//! A sample is admitted if its features differ enough from those of every sample `p` in its own vehicle's open segment:
+//! `min ‖φ - φₚ‖² / ‖φ‖ ≥ ζ` (thesis, 7.18). Older segments are not compared, so a new wind at a familiar state is
+//! admitted. When the buffer is full, the vehicle with the most samples loses the one that adds least to the smallest
+//! singular value of the feature matrix.
 
 mod eviction;
 
@@ -11,54 +12,37 @@ use std::sync::Arc;
 
 use dmrac_control::adaptation::label::{PERIOD, Sample};
 use nalgebra::{DMatrix, DVector};
-use serde::{Deserialize, Serialize};
 
-use super::Settings;
-use super::screening::Standing;
+use super::segment::{MIN_SEGMENT, PAIR_LAG, Point, Segment, Trust};
+use super::settings::Settings;
 
-/// Each sample is paired with the one this many before it.
-pub const PAIR_LAG: usize = 2;
-/// Flight is cut into blocks of this many seconds, and one block in `HOLD_OUT` is never trained on.
+/// Samples are held out in blocks of this many seconds. That is about twice a label's averaging window, so most
+/// held-out labels share no measurement with one that is trained on.
 const BLOCK: f64 = 0.35;
+/// One block in this many is held out. More would judge a model better, and leave less to train it on.
 const HOLD_OUT: i64 = 6;
-/// A segment with fewer samples cannot tell its head from the features.
-pub const MIN_SEGMENT: usize = 12;
-/// A full buffer keeps a segment for every so many samples, and may always keep this many. With more, a large fleet
-/// would wear each down to too few samples to learn from.
-const TYPICAL_SEGMENT: usize = 100;
-const FEW_SEGMENTS: usize = 32;
+/// Two samples are paired only within this many seconds, three times the usual interval. Beyond it the flight has a
+/// gap.
+const MAX_PAIR_INTERVAL: f64 = 3.0 * PAIR_LAG as f64 * PERIOD;
+/// A full buffer keeps at most one segment for this many samples of its capacity. Without that limit, a large fleet
+/// would thin every segment until none had enough samples to train on.
+const SAMPLES_PER_SEGMENT: usize = 100;
+/// A small buffer may still keep this many segments, so that it has room for several vehicles and winds.
+const MIN_SEGMENT_LIMIT: usize = 32;
 
-/// One stream of samples. Those of one name share their room in the buffer, and nothing else.
+/// Where a stream of samples comes from. Streams with the same vehicle name count as one vehicle when the buffer is
+/// shared out, but each has its own segments.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub vehicle: Arc<str>,
     pub connection: u64,
 }
 
-/// A sample and one from a moment before, each as its inputs and then its label.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Point {
-    pub now: Box<[f64]>,
-    pub earlier: Box<[f64]>,
-    pub held_out: bool,
-    #[serde(skip)]
-    phi: DVector<f64>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Segment {
-    pub vehicle: Arc<str>,
-    pub points: Vec<Point>,
-    #[serde(skip)]
-    pub standing: Standing,
-    #[serde(skip)]
-    open: bool,
-}
-
 #[derive(Default)]
 struct Stream {
+    /// The last few samples with their times, whether they were admitted or not.
     recent: VecDeque<(f64, Box<[f64]>)>,
-    /// The open segment, and when it began.
+    /// The key of the open segment, and the flight time at which it began.
     segment: u64,
     start: f64,
 }
@@ -69,9 +53,10 @@ pub struct Buffer {
     segments: BTreeMap<u64, Segment>,
     /// By connection.
     streams: BTreeMap<u64, Stream>,
-    opened: u64,
+    /// The key of the newest segment.
+    last_key: u64,
     len: usize,
-    /// `Σ φφ'` over all points.
+    /// The Gram matrix `Σ φφ'` of all points.
     gram: DMatrix<f64>,
 }
 
@@ -82,19 +67,19 @@ impl Buffer {
             settings: settings.clone(),
             segments: BTreeMap::new(),
             streams: BTreeMap::new(),
-            opened: 0,
+            last_key: 0,
             len: 0,
             gram,
         }
     }
 
-    /// Adds stored segments, as closed ones. [`Self::refresh`] must follow.
+    /// Adds stored segments, which count as closed. Call [`Self::refresh`] next, to compute their features.
     pub fn restore(&mut self, segments: Vec<Segment>) {
         for mut segment in segments.into_iter().filter(|segment| segment.points.len() >= MIN_SEGMENT) {
             segment.points.iter_mut().for_each(|point| point.phi = DVector::zeros(self.gram.nrows()));
             self.len += segment.points.len();
-            self.opened += 1;
-            self.segments.insert(self.opened, segment);
+            self.last_key += 1;
+            self.segments.insert(self.last_key, segment);
         }
     }
 
@@ -103,47 +88,42 @@ impl Buffer {
         self.segments.values()
     }
 
-    /// `standings` has one for each of [`Self::segments`].
-    pub fn rate(&mut self, standings: Vec<Standing>) {
-        self.segments.values_mut().zip(standings).for_each(|(segment, standing)| segment.standing = standing);
+    /// `trusts` has one entry for each of [`Self::segments`].
+    pub fn set_trust(&mut self, trusts: Vec<Option<Trust>>) {
+        self.segments.values_mut().zip(trusts).for_each(|(segment, trust)| segment.trust = trust);
     }
 
     pub fn size(&self) -> usize {
         self.len
     }
 
-    /// `phi` is the sample's feature vector, which begins with a constant and so is never zero. Returns whether the
-    /// sample was admitted.
+    /// Admits the sample if it is unlike those in its open segment, and returns whether it did. `phi` is the sample's
+    /// feature vector, which begins with a constant and so is never zero.
     pub fn offer(&mut self, source: &Source, sample: &Sample, phi: DVector<f64>) -> bool {
         let open =
             self.streams.get(&source.connection).map(|stream| stream.start..stream.start + self.settings.segment);
         if !open.is_some_and(|open| open.contains(&sample.t)) {
             self.close_segment(source.connection);
-            self.opened += 1;
+            self.last_key += 1;
             let stream = self.streams.entry(source.connection).or_default();
-            (stream.segment, stream.start) = (self.opened, sample.t);
+            (stream.segment, stream.start) = (self.last_key, sample.t);
         }
         let stream = self.streams.entry(source.connection).or_default();
         let now: Box<[f64]> = sample.inputs.iter().chain(&sample.label).copied().collect();
         stream.recent.push_back((sample.t, now.clone()));
         let earlier = if stream.recent.len() > PAIR_LAG { stream.recent.pop_front() } else { None };
-        let follows = |(t, _): &(f64, _)| (0.0..3.0 * PAIR_LAG as f64 * PERIOD).contains(&(sample.t - t));
+        let follows = |(t, _): &(f64, _)| (0.0..MAX_PAIR_INTERVAL).contains(&(sample.t - t));
         let Some((_, earlier)) = earlier.filter(follows) else { return false };
 
-        let new = || Segment {
-            vehicle: source.vehicle.clone(),
-            points: Vec::new(),
-            standing: Standing::default(),
-            open: true,
-        };
+        let new = || Segment { vehicle: source.vehicle.clone(), points: Vec::new(), trust: None, open: true };
         let segment = &mut self.segments.entry(stream.segment).or_insert_with(new).points;
-        let least = self.settings.independence * phi.norm();
-        // Most points are far already in their first terms.
+        let threshold = self.settings.independence * phi.norm();
+        // The sum stops at the threshold, which most points pass within their first few terms.
         let near = |point: &Point| {
             let mut sum = 0.0;
             point.phi.as_slice().iter().zip(phi.as_slice()).all(|(a, b)| {
                 sum += (a - b).powi(2);
-                sum < least
+                sum < threshold
             })
         };
         if segment.iter().rev().any(near) {
@@ -157,13 +137,13 @@ impl Buffer {
         true
     }
 
-    /// Whatever else comes on this connection does not follow on.
+    /// Ends a connection's stream. Any later sample on that connection starts a new segment.
     pub fn end(&mut self, connection: u64) {
         self.close_segment(connection);
         self.streams.remove(&connection);
     }
 
-    /// Computes every point's features anew, from its inputs.
+    /// Computes every point's features again, after the network has changed.
     pub fn refresh(&mut self, mut features: impl FnMut(&[f64], &mut [f64])) {
         self.gram.fill(0.0);
         for point in self.segments.values_mut().flat_map(|segment| &mut segment.points) {
@@ -185,44 +165,45 @@ impl Buffer {
     }
 
     fn discard(&mut self, id: u64) {
-        self.segments.remove(&id).iter().flat_map(|segment| &segment.points).for_each(|point| self.forget(point));
+        self.segments.remove(&id).iter().flat_map(|segment| &segment.points).for_each(|point| self.subtract(point));
     }
 
-    fn forget(&mut self, point: &Point) {
+    fn subtract(&mut self, point: &Point) {
         self.gram.ger(-1.0, &point.phi, &point.phi, 1.0);
         self.len -= 1;
     }
 
-    /// The closed segment that should go whole: one that was set aside, or the smallest of too many.
-    fn spare_segment(&self) -> Option<u64> {
+    /// A closed segment to drop as a whole: one that was excluded, or the smallest if there are too many segments.
+    fn segment_to_drop(&self) -> Option<u64> {
         let closed = || self.segments.iter().filter(|(_, segment)| !segment.open);
-        let crowded = self.segments.len() > FEW_SEGMENTS.max(self.settings.buffer / TYPICAL_SEGMENT);
+        let crowded = self.segments.len() > MIN_SEGMENT_LIMIT.max(self.settings.buffer / SAMPLES_PER_SEGMENT);
         let smallest = || closed().filter(|_| crowded).min_by_key(|(_, segment)| segment.points.len());
-        closed().find(|(_, segment)| segment.standing.is_set_aside()).or_else(smallest).map(|(id, _)| *id)
+        closed().find(|(_, segment)| segment.is_excluded()).or_else(smallest).map(|(id, _)| *id)
     }
 
-    /// How many samples each vehicle has here.
-    pub fn holdings(&self) -> BTreeMap<&Arc<str>, usize> {
-        let mut holdings = BTreeMap::new();
+    /// The number of samples of each vehicle.
+    fn counts(&self) -> BTreeMap<&Arc<str>, usize> {
+        let mut counts = BTreeMap::new();
         for segment in self.segments.values() {
-            *holdings.entry(&segment.vehicle).or_default() += segment.points.len();
+            *counts.entry(&segment.vehicle).or_default() += segment.points.len();
         }
-        holdings
+        counts
     }
 
+    /// Drops a segment or a sample. Returns `None` if there is nothing to drop.
     fn evict(&mut self) -> Option<()> {
-        if let Some(id) = self.spare_segment() {
+        if let Some(id) = self.segment_to_drop() {
             self.discard(id);
             return Some(());
         }
-        let (richest, _) = self.holdings().into_iter().max_by_key(|(_, held)| *held)?;
+        let (largest, _) = self.counts().into_iter().max_by_key(|(_, count)| *count)?;
         let rows =
-            (self.segments.iter().filter(|(_, segment)| segment.vehicle == *richest)).flat_map(|(id, segment)| {
+            (self.segments.iter().filter(|(_, segment)| segment.vehicle == *largest)).flat_map(|(id, segment)| {
                 segment.points.iter().enumerate().map(move |(at, point)| ((*id, at), &point.phi))
             });
-        let (id, at) = eviction::least_missed(&self.gram, rows)?;
+        let (id, at) = eviction::most_redundant(&self.gram, rows)?;
         let point = self.segments.get_mut(&id)?.points.remove(at);
-        self.forget(&point);
+        self.subtract(&point);
         self.discard_if_small(id);
         Some(())
     }
@@ -234,7 +215,7 @@ mod tests {
 
     use super::*;
 
-    /// Offers `count` samples from `first` on, and returns how many got in.
+    /// Offers `count` samples from `first` on, and returns how many were admitted.
     fn feed(buffer: &mut Buffer, connection: u64, first: usize, count: usize, state: impl Fn(f64) -> f64) -> usize {
         let source = &Source { vehicle: connection.to_string().into(), connection };
         let admitted = (first..first + count).filter(|step| {
@@ -246,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn a_familiar_state_gets_in_only_from_another_vehicle_or_a_later_segment() {
+    fn a_familiar_state_is_admitted_only_from_another_vehicle_or_a_later_segment() {
         let mut buffer = Buffer::new(&Settings { segment: 10.0, ..Settings::default() }, 2);
         let lap = |t: f64| (t / PERIOD).round() % 50.0;
         assert_eq!(feed(&mut buffer, 1, 0, 100, lap), 50);
@@ -256,26 +237,26 @@ mod tests {
     }
 
     #[test]
-    fn it_stays_within_its_size_and_a_hover_displaces_nothing() {
+    fn the_buffer_stays_within_its_size_and_a_hover_displaces_nothing() {
         let mut buffer = Buffer::new(&Settings { buffer: 100, ..Settings::default() }, 2);
         assert!(feed(&mut buffer, 1, 0, 190, |t| 3.0 * t - 15.0) > 150);
         assert_eq!(buffer.size(), 100);
         feed(&mut buffer, 1, 200, 20_000, |_| 0.0);
-        assert!(buffer.size() >= 98 && buffer.size() == buffer.holdings().values().sum::<usize>());
+        assert!(buffer.size() >= 98 && buffer.size() == buffer.counts().values().sum::<usize>());
     }
 
     #[test]
-    fn a_talkative_vehicle_crowds_nobody_out() {
+    fn a_vehicle_that_sends_more_displaces_no_samples_of_the_others() {
         let mut buffer = Buffer::new(&Settings { buffer: 300, ..Settings::default() }, 2);
         for quiet in 1..=3 {
             assert_eq!(feed(&mut buffer, quiet, 0, 52, |t| 4.0 * t), 50);
         }
         feed(&mut buffer, 4, 0, 5000, |t| 100.0 * t.sin());
-        assert!(buffer.holdings().into_values().take(3).eq([50; 3]));
+        assert!(buffer.counts().into_values().take(3).eq([50; 3]));
     }
 
     #[test]
-    fn a_large_fleet_leaves_segments_that_can_be_learned_from() {
+    fn a_large_fleet_leaves_segments_that_are_large_enough_to_train_on() {
         let mut buffer = Buffer::new(&Settings { buffer: 3200, ..Settings::default() }, 2);
         for vehicle in 0..300 {
             feed(&mut buffer, vehicle, 0, 150, |t| 3.0 * t);

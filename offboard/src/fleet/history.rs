@@ -1,4 +1,5 @@
-//! A fleet's history of models: which one is served, which were withdrawn, and which are kept.
+//! A fleet's history of models: which one is served, which were withdrawn, and which are kept. The service stores it in
+//! the file `ledger`, so the names of its fields are fixed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,20 +9,24 @@ use dmrac_control::adaptation::origin::Origin;
 use dmrac_proto::v1::{self, verdict::Opinion};
 use serde::{Deserialize, Serialize};
 
-/// The newest so many versions are all kept. Before them, half as many of each doubling of age.
+/// This many of the newest versions are all kept. Of the older ones, half this many are kept for each doubling of age,
+/// so the number of files grows only with the logarithm of the number of versions.
 const RECENT: u64 = 16;
-/// A majority of the flying vehicles can withdraw a model, and in a large fleet so can this many.
+/// A majority of the flying vehicles can have a model withdrawn. In a large fleet this many are enough, so that a
+/// harmful model does not have to reach half of the vehicles first.
 const QUORUM: usize = 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Entry {
-    /// Seconds since 1970.
+    /// When it was published, in seconds since 1970.
     pub published: u64,
+    /// Its held-out loss, unless it was imported.
     pub loss: Option<f64>,
+    /// Why it was withdrawn, if it was.
     pub withdrawn: Option<String>,
-    /// By [`Opinion`].
+    /// The number of vehicles that gave each [`Opinion`].
     tally: [u32; 4],
-    /// Each vehicle counts once, with its last word.
+    /// Each vehicle's latest opinion, so that it counts only once.
     #[serde(skip)]
     opinions: BTreeMap<Arc<str>, Opinion>,
 }
@@ -33,30 +38,30 @@ impl Entry {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct History {
     pub spec: Spec,
-    /// That of the first vehicle that stated one.
+    /// The origin of the first vehicle that stated one.
     #[serde(default)]
     pub origin: Option<Origin>,
-    /// No version up to this one is ever used again.
+    /// The highest version number so far. No number is ever used twice.
     pub highest: u64,
     pub pinned: Option<u64>,
     pub models: BTreeMap<u64, Entry>,
 }
 
-impl Ledger {
+impl History {
     pub fn new(spec: Spec) -> Self {
         Self { spec, origin: None, highest: 0, pinned: None, models: BTreeMap::new() }
     }
 
-    /// The newest version before `end` that stands.
-    pub fn sound_before(&self, end: u64) -> Option<u64> {
+    /// The newest version before `end` that is not withdrawn.
+    pub fn valid_before(&self, end: u64) -> Option<u64> {
         self.models.range(..end).rfind(|(_, entry)| entry.withdrawn.is_none()).map(|(version, _)| *version)
     }
 
-    /// The version that training goes on from.
+    /// The newest version that is not withdrawn, from which training continues.
     pub fn newest(&self) -> Option<u64> {
-        self.sound_before(u64::MAX)
+        self.valid_before(u64::MAX)
     }
 
     pub fn served(&self) -> Option<u64> {
@@ -72,28 +77,31 @@ impl Ledger {
         self.pinned.take_if(|pinned| *pinned == version);
     }
 
-    /// Forgets the versions that are no longer kept, and returns them. The newest two that stand are always kept.
+    /// Forgets the versions that are no longer kept, and returns them. The pinned one, and the newest two that
+    /// are not withdrawn, are always kept.
     pub fn prune(&mut self) -> Vec<u64> {
-        let needed = [self.pinned, self.newest(), self.newest().and_then(|newest| self.sound_before(newest))];
+        let needed = [self.pinned, self.newest(), self.newest().and_then(|newest| self.valid_before(newest))];
         let age = |version: u64| self.highest - version;
         for (_, entry) in self.models.iter_mut().filter(|(version, _)| age(**version) >= RECENT) {
             entry.opinions.clear();
         }
-        let spare = |version: u64| {
+        // A version that is a multiple of 2ⁿ is kept until it is 2ⁿ times `RECENT` versions old.
+        let expired = |version: u64| {
             age(version) / RECENT >= 1 << version.trailing_zeros().min(63) && !needed.contains(&Some(version))
         };
-        self.models.extract_if(.., |version, _| spare(*version)).map(|(version, _)| version).collect()
+        self.models.extract_if(.., |version, _| expired(*version)).map(|(version, _)| version).collect()
     }
 
-    /// Counts what a trusted vehicle says, of `flying` such vehicles. Returns whether that withdrew the model.
-    pub fn hear(&mut self, vehicle: &Arc<str>, verdict: &v1::Verdict, flying: usize) -> bool {
+    /// Counts a trusted vehicle's verdict on a model, where `flying` trusted vehicles are in flight. Returns whether
+    /// the model was withdrawn because of it.
+    pub fn count_verdict(&mut self, vehicle: &Arc<str>, verdict: &v1::Verdict, flying: usize) -> bool {
         let recent = self.highest.saturating_sub(verdict.version) < RECENT || self.served() == Some(verdict.version);
         let Some(entry) = self.models.get_mut(&verdict.version).filter(|_| recent) else { return false };
         if let Some(before) = entry.opinions.insert(vehicle.clone(), verdict.opinion()) {
             entry.tally[before as usize] -= 1;
         }
         entry.tally[verdict.opinion() as usize] += 1;
-        // Only this run's votes decide, so that no vehicle counts twice across a restart.
+        // Only the opinions since the service started decide, because the stored tally could count a vehicle twice.
         let count = |wanted: &[Opinion]| entry.opinions.values().filter(|opinion| wanted.contains(opinion)).count();
         let complaints = [Opinion::Rejected, Opinion::Harmed];
         if !complaints.contains(&verdict.opinion()) || entry.withdrawn.is_some() || self.pinned == Some(verdict.version)
@@ -107,7 +115,7 @@ impl Ledger {
         entry.withdrawn.is_some()
     }
 
-    pub fn history(&self) -> Vec<v1::Release> {
+    pub fn releases(&self) -> Vec<v1::Release> {
         let release = |(version, entry): (&u64, &Entry)| {
             let [taken, declined, rejected, harmed] = entry.tally;
             let Entry { published, loss, .. } = *entry;
@@ -124,44 +132,44 @@ mod tests {
 
     use super::*;
 
-    fn ledger(versions: u64, pinned: Option<u64>) -> Ledger {
+    fn history(versions: u64, pinned: Option<u64>) -> History {
         let spec = Spec { inputs: Vec::new(), channels: Vec::new(), labels: Labels::Measured, bayesian: true };
-        let mut ledger = Ledger { pinned, ..Ledger::new(spec) };
+        let mut history = History { pinned, ..History::new(spec) };
         for version in 1..=versions {
-            ledger.highest = version;
-            ledger.models.insert(version, Entry::default());
-            ledger.prune();
+            history.highest = version;
+            history.models.insert(version, Entry::default());
+            history.prune();
         }
-        ledger
+        history
     }
 
-    fn says(ledger: &mut Ledger, vehicle: &str, opinion: Opinion) -> bool {
-        ledger.hear(&vehicle.into(), &v1::Verdict { version: 3, opinion: opinion.into() }, 5)
+    fn verdict_withdraws(history: &mut History, vehicle: &str, opinion: Opinion) -> bool {
+        history.count_verdict(&vehicle.into(), &v1::Verdict { version: 3, opinion: opinion.into() }, 5)
     }
 
     #[test]
     fn pruning_keeps_few_models_of_every_age_and_the_pinned_one() {
-        let ledger = ledger(20_000, Some(7));
-        assert!(ledger.models.len() < 120 && ledger.models.contains_key(&7));
+        let history = history(20_000, Some(7));
+        assert!(history.models.len() < 120 && history.models.contains_key(&7));
         for age in [10, 100, 1000, 10_000] {
-            assert!(ledger.models.range(20_000 - age..20_000 - age / 2).count() >= 4, "at age {age}");
+            assert!(history.models.range(20_000 - age..20_000 - age / 2).count() >= 4, "at age {age}");
         }
     }
 
     #[test]
     fn it_takes_a_majority_to_withdraw_a_model() {
-        let mut ledger = ledger(3, None);
-        assert!(!(0..20).any(|_| says(&mut ledger, "loud", Opinion::Harmed)));
-        assert!(!["a", "b", "c"].iter().any(|name| says(&mut ledger, name, Opinion::Taken)));
-        assert!(!says(&mut ledger, "d", Opinion::Rejected) && ledger.served() == Some(3));
-        assert!(says(&mut ledger, "a", Opinion::Harmed) && ledger.served() == Some(2));
-        assert_eq!((ledger.withdrawn(), ledger.models[&3].tally), (vec![3], [2, 0, 1, 2]));
+        let mut history = history(3, None);
+        assert!(!(0..20).any(|_| verdict_withdraws(&mut history, "repeater", Opinion::Harmed)));
+        assert!(!["a", "b", "c"].iter().any(|name| verdict_withdraws(&mut history, name, Opinion::Taken)));
+        assert!(!verdict_withdraws(&mut history, "d", Opinion::Rejected) && history.served() == Some(3));
+        assert!(verdict_withdraws(&mut history, "a", Opinion::Harmed) && history.served() == Some(2));
+        assert_eq!((history.withdrawn(), history.models[&3].tally), (vec![3], [2, 0, 1, 2]));
     }
 
     #[test]
     fn vehicles_cannot_withdraw_a_pinned_model() {
-        let mut ledger = ledger(4, Some(3));
-        assert!(!["a", "b", "c", "d"].iter().any(|name| says(&mut ledger, name, Opinion::Harmed)));
-        assert_eq!(ledger.served(), Some(3));
+        let mut history = history(4, Some(3));
+        assert!(!["a", "b", "c", "d"].iter().any(|name| verdict_withdraws(&mut history, name, Opinion::Harmed)));
+        assert_eq!(history.served(), Some(3));
     }
 }
