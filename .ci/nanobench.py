@@ -1,18 +1,24 @@
-"""Trains on real Crazyflie flights, and scores the model on others.
+"""Train on real Crazyflie flights, and score the model on other ones.
 
-.ci/nanobench.py FOLDER [--leave-one-out], where FOLDER has train/ and validate/
+.ci/nanobench.py FOLDER [--leave-one-out]
+
+FOLDER has the subfolders train/ and validate/. With --leave-one-out, each training flight is scored by a model from the
+rest, and validate/ is not used. Choose settings that way, so that the validation flights stay a fair test.
 """
 
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 from daemons import run
 
+# The model's error may be at most this fraction of the uncalibrated linear fit's.
 TARGET = 0.8
+# The fraction of the labels that the model's 90% band must hold: over all flights, and on each validation flight.
+MIN_COVERAGE, MAX_COVERAGE = 0.85, 0.95
 
 
 def scores(training: list[Path], others: list[Path]) -> list[Any]:
@@ -29,6 +35,9 @@ if "--leave-one-out" in sys.argv:
 else:
     flights = scores(train, validate)
 print(*flights, sep="\n")
-ratio = geometric_mean(flight["model"] / flight["linear"] for flight in flights)
-print(f"the model has {ratio:.2f} of the linear fit's error")
-assert ratio <= TARGET and all(0.85 <= flight["coverage"] <= 0.95 for flight in flights)
+model, calibrated = (geometric_mean(one[key] / one["linear"] for one in flights) for key in ("model", "calibrated"))
+coverage = fmean([one["coverage"] for one in flights], [one["samples"] for one in flights])
+print(f"of the linear fit's error, the calibrated fit has {calibrated:.2f} and the model {model:.2f}")
+print(f"the model has {model / calibrated:.2f} of the calibrated fit's error, and its 90% band holds {coverage:.0%}")
+checked = [coverage] if "--leave-one-out" in sys.argv else [one["coverage"] for one in flights]
+assert model <= TARGET and all(MIN_COVERAGE <= fraction <= MAX_COVERAGE for fraction in checked)

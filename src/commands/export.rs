@@ -11,8 +11,9 @@ use crate::output::Output;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dmrac export flight.mcap --out flight.csv")]
 pub struct Arguments {
+    /// The flight log to convert
     log: PathBuf,
-    /// Write a new file, not standard output
+    /// Write the CSV table to this new file instead of standard output
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
@@ -20,7 +21,10 @@ pub struct Arguments {
 pub fn run(Arguments { log, out }: Arguments, output: Output) -> Result<()> {
     let log = Reader::open(&log)?;
     let Some(path) = out else {
-        ensure!(!output.json, "--json needs --out, since the table would go to standard output");
+        ensure!(
+            !output.json,
+            "--json needs --out, because the table would otherwise be mixed with the JSON on standard output"
+        );
         return export::write(log, std::io::stdout().lock()).map(drop);
     };
     let rows = stream_new(&path, |file| export::write(log, file))?;

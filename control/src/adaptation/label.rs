@@ -19,7 +19,7 @@ use crate::signal::{Observation, States, zeros};
 /// The seconds between samples. The windows already overlap, so more samples would add little information.
 pub const PERIOD: f64 = 0.05;
 /// Half the width of the window, in seconds. It trades the noise of the labels against blurring a fast residual.
-const HALF_WINDOW: f64 = 0.08;
+pub const HALF_WINDOW: f64 = 0.08;
 
 /// One training sample: the inputs at some time, and the residual there.
 #[derive(Clone, Debug, PartialEq)]

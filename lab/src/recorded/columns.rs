@@ -1,4 +1,4 @@
-//! The file that says what a CSV file's columns, units and frames are. `dmrac init nanobench` prints one.
+//! The configuration that describes a CSV file's columns, units and frames. `dmrac init nanobench` prints an example.
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
@@ -9,23 +9,46 @@ use dmrac_settings::{Document, Kind};
 use nalgebra::{Quaternion, UnitQuaternion, Vector3};
 use serde::Deserialize;
 
-/// The spellings of a unit, those of it over a second, and its size in SI.
-type Unit = (&'static [&'static str], &'static [&'static str], f64);
+/// A quaternion's length must be in this range. That allows for rounding in the file, and catches a wrong column.
+const QUATERNION_LENGTH: std::ops::Range<f64> = 0.9..1.1;
+/// The mean command may be this many times the top of `thrust.range` before the range is taken to be wrong.
+const MAX_COMMAND: f64 = 1.5;
 
-const TIMES: &[Unit] =
-    &[(&["s", "sec", "seconds"], &[], 1.0), (&["ms"], &[], 1e-3), (&["us"], &[], 1e-6), (&["ns"], &[], 1e-9)];
-const LENGTHS: &[Unit] = &[
-    (&["m"], &["m/s", "mps"], 1.0),
-    (&["cm"], &["cm/s"], 0.01),
-    (&["mm"], &["mm/s"], 1e-3),
-    (&["ft"], &["ft/s"], 0.3048),
+struct Unit {
+    spellings: &'static [&'static str],
+    /// The spellings of this unit per second.
+    rate_spellings: &'static [&'static str],
+    /// Its size in SI units.
+    size: f64,
+}
+
+impl Unit {
+    const fn new(spellings: &'static [&'static str], rate_spellings: &'static [&'static str], size: f64) -> Self {
+        Self { spellings, rate_spellings, size }
+    }
+}
+
+const TIMES: &[Unit] = &[
+    Unit::new(&["s", "sec", "seconds"], &[], 1.0),
+    Unit::new(&["ms"], &[], 1e-3),
+    Unit::new(&["us"], &[], 1e-6),
+    Unit::new(&["ns"], &[], 1e-9),
 ];
-const ANGLES: &[Unit] = &[(&["rad"], &[], 1.0), (&["deg", "degrees"], &[], PI / 180.0)];
+const LENGTHS: &[Unit] = &[
+    Unit::new(&["m"], &["m/s", "mps"], 1.0),
+    Unit::new(&["cm"], &["cm/s"], 0.01),
+    Unit::new(&["mm"], &["mm/s"], 1e-3),
+    Unit::new(&["ft"], &["ft/s"], 0.3048),
+];
+const ANGLES: &[Unit] = &[Unit::new(&["rad"], &[], 1.0), Unit::new(&["deg", "degrees"], &[], PI / 180.0)];
 
+/// The unit that `name` spells, or the first of `units` if there is no name.
 fn unit(key: &str, name: &Option<String>, units: &'static [Unit]) -> Result<&'static Unit> {
-    let named =
-        |unit: &&Unit| name.as_ref().is_none_or(|name| unit.0.iter().chain(unit.1).any(|spelling| spelling == name));
-    let names: Vec<&str> = units.iter().map(|unit| unit.0[0]).collect();
+    let named = |unit: &&Unit| {
+        name.as_ref()
+            .is_none_or(|name| unit.spellings.iter().chain(unit.rate_spellings).any(|spelling| spelling == name))
+    };
+    let names: Vec<&str> = units.iter().map(|unit| unit.spellings[0]).collect();
     units.iter().find(named).ok_or_else(|| anyhow::anyhow!("{key}.unit: must be one of {}", names.join(", ")))
 }
 
@@ -90,11 +113,13 @@ pub struct Columns {
     thrust: Thrust,
 }
 
+/// By default, a vehicle below this height in metres counts as on the ground. That is clear of a small vehicle's legs
+/// and of most of its ground effect.
 fn min_height() -> f64 {
     0.3
 }
 
-/// A row in SI units, with z up. A part is missing if any of its cells is empty.
+/// A row in SI units, with z up. A quantity is `None` if any of its cells is empty.
 pub(super) struct Row {
     pub t: Option<f64>,
     pub position: Option<Vector3<f64>>,
@@ -102,7 +127,7 @@ pub(super) struct Row {
     /// The direction of the thrust.
     pub axis: Option<Vector3<f64>>,
     pub volts: Option<f64>,
-    /// The motors' shares of their range: the mean, the mean square, and the least.
+    /// The motors' commands as fractions of their range: their mean, their mean square, and the smallest.
     pub commands: Option<[f64; 3]>,
 }
 
@@ -137,11 +162,11 @@ impl Columns {
         let mut wanted = Vec::new();
         let mut want = |name: &String, units, size| wanted.push((Column { names: vec![name.clone()], units }, size));
         let (time, length) = (unit("time", &self.time.unit, TIMES)?, unit("position", &self.position.unit, LENGTHS)?);
-        want(&self.time.column, time.0, time.2);
-        self.position.columns.iter().for_each(|name| want(name, length.0, length.2));
+        want(&self.time.column, time.spellings, time.size);
+        self.position.columns.iter().for_each(|name| want(name, length.spellings, length.size));
         if let Some(velocity) = &self.velocity {
             let speed = unit("velocity", &velocity.unit.clone().or(self.position.unit.clone()), LENGTHS)?;
-            velocity.columns.iter().for_each(|name| want(name, speed.1, speed.2));
+            velocity.columns.iter().for_each(|name| want(name, speed.rate_spellings, speed.size));
         }
         let Attitude { w, x, y, z, roll, pitch, yaw, unit: angles } = &self.attitude;
         match (w, x, y, z, roll, pitch, yaw) {
@@ -150,7 +175,7 @@ impl Columns {
             }
             (None, None, None, None, Some(roll), Some(pitch), Some(yaw)) if angles.is_some() => {
                 let angle = unit("attitude", angles, ANGLES)?;
-                [roll, pitch, yaw].iter().for_each(|name| want(name, angle.0, angle.2));
+                [roll, pitch, yaw].iter().for_each(|name| want(name, angle.spellings, angle.size));
             }
             _ => bail!("attitude: give w, x, y and z, or else roll, pitch, yaw and their unit"),
         }
@@ -159,7 +184,7 @@ impl Columns {
         Ok(wanted)
     }
 
-    /// `cells` are in SI units.
+    /// Interprets one row, whose `cells` are already in SI units.
     pub(super) fn row(&self, mut cells: &[Option<f64>]) -> Result<Row> {
         let mut take = |count: usize| {
             let part = cells.split_off(..count).unwrap_or_default();
@@ -170,16 +195,16 @@ impl Columns {
             Up::MinusZ => PI,
             Up::Y => FRAC_PI_2,
         };
-        let to_ours = UnitQuaternion::from_axis_angle(&Vector3::x_axis(), about_x);
+        let to_z_up = UnitQuaternion::from_axis_angle(&Vector3::x_axis(), about_x);
         let t = take(1).map(|t| t[0]);
         let [position, velocity] = [3, if self.has_velocity() { 3 } else { 0 }]
-            .map(|count| take(count).map(|axes| to_ours * Vector3::from_column_slice(&axes)));
+            .map(|count| take(count).map(|axes| to_z_up * Vector3::from_column_slice(&axes)));
         let attitude = match take(if self.attitude.w.is_some() { 4 } else { 3 }).as_deref() {
             Some(&[roll, pitch, yaw]) => Some(UnitQuaternion::from_euler_angles(roll, pitch, yaw)),
             // Some trackers write zeros for a body that they cannot see.
             Some(&[w, x, y, z]) if [w, x, y, z] != [0.0; 4] => {
                 let q = Quaternion::new(w, x, y, z);
-                ensure!((0.9..1.1).contains(&q.norm()), "the attitude is not a unit quaternion");
+                ensure!(QUATERNION_LENGTH.contains(&q.norm()), "the attitude is not a unit quaternion");
                 Some(UnitQuaternion::new_normalize(q))
             }
             _ => None,
@@ -187,12 +212,12 @@ impl Columns {
         let volts = take(self.battery.iter().len()).map(|volts| volts[0]).or(self.battery.is_none().then_some(1.0));
         let [none, full] = self.thrust.range;
         let commands = take(self.thrust.columns.len()).map(|motors| {
-            let (shares, count) = (motors.iter().map(|value| (value - none) / (full - none)), motors.len() as f64);
-            let mean = |power| shares.clone().map(|share| share.max(0.0).powi(power)).sum::<f64>() / count;
-            [mean(1), mean(2), shares.clone().fold(f64::MAX, f64::min)]
+            let (fractions, count) = (motors.iter().map(|value| (value - none) / (full - none)), motors.len() as f64);
+            let mean = |power| fractions.clone().map(|fraction| fraction.max(0.0).powi(power)).sum::<f64>() / count;
+            [mean(1), mean(2), fractions.clone().fold(f64::MAX, f64::min)]
         });
-        ensure!(commands.is_none_or(|[mean, ..]| mean < 1.5), "the thrust is far outside thrust.range");
-        let axis = attitude.map(|attitude| to_ours * attitude * to_ours.inverse() * Vector3::z());
+        ensure!(commands.is_none_or(|[mean, ..]| mean < MAX_COMMAND), "the thrust is far outside thrust.range");
+        let axis = attitude.map(|attitude| to_z_up * attitude * to_z_up.inverse() * Vector3::z());
         Ok(Row { t, position, velocity, axis, volts, commands })
     }
 }

@@ -1,4 +1,7 @@
-//! Scores a model on a flight: each head is fitted to the first half, and predicts the second.
+//! Scores a model on a recorded flight, beside simpler predictors.
+//!
+//! Every predictor's weights are fitted to the first half of the flight, and then predict the second half. Nothing is
+//! refitted there, so both the predictions and the model's 90% band are fixed before the tested labels are read.
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::adaptation::features::{Deep, Features};
@@ -6,146 +9,198 @@ use dmrac_control::adaptation::label::Sample;
 use dmrac_control::adaptation::laws::LAWS;
 use dmrac_control::adaptation::model::Calibration;
 use dmrac_control::adaptation::spec::Labels;
+use dmrac_control::math::ridge::{Gaussian, NormalEquations};
 use dmrac_control::{Model, Spec};
 use nalgebra::{DMatrix, DVector};
 use serde::Serialize;
 
 use super::Recording;
-use super::calibration::Fit;
-use super::gauge::Band;
+use super::calibration::ThrustFit;
+use super::scoring::Coverage;
 
+/// The fewest samples that a flight must have, which is a second of flight for each half.
 const MIN_SAMPLES: usize = 40;
-/// The baselines' ridge, for each sample. Of the powers of ten it is the best on NanoBench's training flights.
+/// The linear fits' ridge, per sample. Of the powers of ten, it is the best on NanoBench's training flights.
 const RIDGE: f64 = 1e-3;
-/// Neighbouring labels share their errors, so this many count as one.
-const OVERLAP: f64 = 12.0;
-/// Added to each weight's prior variance, and the least variance of a label, in squared scales of the residual.
-const NOVELTY: f64 = 5e-4;
-const LEAST_NOISE: f64 = 1e-8;
+/// The errors of neighbouring labels are correlated, so the likelihood counts this many labels, 0.6 s, as one.
+const CORRELATED_LABELS: f64 = 12.0;
+/// Added to each weight's prior variance, in squared scales of the residual, because this flight may differ from all
+/// those that the model was trained on.
+const EXTRA_PRIOR_VARIANCE: f64 = 5e-4;
+/// The least variance of a label's error, in squared scales. It keeps a flight without noise from dividing by zero.
+const MIN_VARIANCE: f64 = 1e-8;
 
-/// The RMS of the error vector, on the residual's first channel.
+/// Each score is the RMS length of the prediction error on the second half, for the residual's first channel.
 #[derive(Serialize)]
 pub struct Evaluation {
     pub flight: String,
+    /// With no prediction.
     pub zero: f64,
+    /// With a constant.
     pub constant: f64,
+    /// With a linear fit, and a thrust in proportion to the command.
     pub linear: f64,
+    /// With a linear fit, and the model's thrust calibration. It equals `linear` if the model has none.
+    pub calibrated: f64,
+    /// With the model's features, prior and thrust calibration.
     pub model: f64,
-    /// The share of the second half's labels inside the model's 90% band.
+    /// The fraction of the second half's label values inside the 90% band of the model's posterior.
     pub coverage: f64,
     pub samples: usize,
 }
 
-/// A linear head, with its normal equations.
-struct Head {
-    gram: DMatrix<f64>,
-    moments: DMatrix<f64>,
-    energy: f64,
-    weights: DMatrix<f64>,
-    squares: f64,
+/// The first half of a flight, as one predictor sees it.
+struct Regression {
+    equations: NormalEquations<f64>,
+    /// For each output, the sum of its squared labels.
+    label_squares: DVector<f64>,
+    samples: f64,
 }
 
-impl Head {
-    fn new(terms: usize, outputs: usize) -> Self {
-        let moments = DMatrix::zeros(terms, outputs);
-        Self { gram: DMatrix::zeros(terms, terms), weights: moments.clone(), moments, energy: 0.0, squares: 0.0 }
+impl Regression {
+    fn new(regressors: usize, outputs: usize) -> Self {
+        let equations = NormalEquations::new(regressors, outputs);
+        Self { equations, label_squares: DVector::zeros(outputs), samples: 0.0 }
     }
 
-    fn learn(&mut self, phi: &DVector<f64>, label: &DVector<f64>) {
-        self.gram.ger(1.0, phi, phi, 1.0);
-        self.moments.ger(1.0, phi, label, 1.0);
-        self.energy += label.norm_squared();
+    fn add_sample(&mut self, phi: &DVector<f64>, label: &DVector<f64>) {
+        self.equations.add_sample(phi, label.as_slice());
+        self.label_squares += label.component_mul(label);
+        self.samples += 1.0;
     }
 
-    /// Fits by ridge regression, and returns the variance of what that leaves.
-    fn fit(&mut self, count: f64) -> f64 {
-        let stiffened = &self.gram + DMatrix::identity(self.gram.nrows(), self.gram.nrows()) * (RIDGE * count);
-        self.weights = stiffened.cholesky().map_or(self.weights.clone(), |factor| factor.solve(&self.moments));
-        let left =
-            self.energy - 2.0 * self.weights.dot(&self.moments) + self.weights.dot(&(&self.gram * &self.weights));
-        left / count / self.weights.ncols() as f64
+    /// The mean squared error that `weights` leave in one output.
+    fn error_variance(&self, output: usize, weights: &DVector<f64>) -> f64 {
+        let NormalEquations { gram, moments } = &self.equations;
+        let squares =
+            self.label_squares[output] - 2.0 * weights.dot(&moments.column(output)) + weights.dot(&(gram * weights));
+        squares / self.samples
     }
 
-    /// Moves the model's prior by the samples, and returns the posterior's covariance.
-    fn fit_from_prior(&mut self, model: &Model, count: f64) -> DMatrix<f64> {
-        let (scale, identity) =
-            (model.spec.channels[0].scale.powi(2), DMatrix::identity(self.gram.nrows(), self.gram.nrows()));
-        let noise = OVERLAP * self.fit(count).max(LEAST_NOISE * scale);
-        let (mean, prior) = (
-            model.prior.mean.columns(0, self.weights.ncols()),
-            &model.prior.covariance[0] + &identity * (NOVELTY * scale),
-        );
-        let covariance = (identity + &prior * &self.gram / noise).lu().solve(&prior).unwrap_or(prior * 0.0);
-        self.weights = mean + &covariance * (&self.moments - &self.gram * mean) / noise;
-        covariance
+    fn ridge_fit(&self) -> Option<DMatrix<f64>> {
+        self.equations.clone().with_ridge(RIDGE * self.samples).solve()
     }
 
-    fn score(&mut self, phi: &DVector<f64>, label: &DVector<f64>) -> DVector<f64> {
-        let miss = label - self.weights.tr_mul(phi);
-        self.squares += miss.norm_squared();
-        miss
+    /// Updates the model's prior on the output-layer weights with these samples.
+    fn bayesian_fit(&self, model: &Model) -> Option<Vec<OutputPosterior>> {
+        let (squared_scale, ridge_weights) = (model.spec.channels[0].scale.powi(2), self.ridge_fit()?);
+        let variance =
+            |output, weights: &DVector<f64>| self.error_variance(output, weights).max(MIN_VARIANCE * squared_scale);
+        let extra = DMatrix::identity(ridge_weights.nrows(), ridge_weights.nrows()) * EXTRA_PRIOR_VARIANCE;
+        let covariance = &model.prior.covariance[0] + extra * squared_scale;
+        let posterior = |output: usize| {
+            let prior = Gaussian { mean: model.prior.mean.column(output).into(), covariance: covariance.clone() };
+            let noise = CORRELATED_LABELS * variance(output, &ridge_weights.column(output).into());
+            let weights = self.equations.posterior(output, &prior, noise)?;
+            Some(OutputPosterior { label_variance: variance(output, &weights.mean), weights })
+        };
+        (0..ridge_weights.ncols()).map(posterior).collect()
     }
 }
 
-/// A constant, the linear inputs, and the height.
-fn baseline_terms(spec: &Spec, inputs: &[f64]) -> DVector<f64> {
+/// What the model knows of one output after the first half.
+struct OutputPosterior {
+    weights: Gaussian,
+    /// The variance of a label about its prediction, as found on the first half.
+    label_variance: f64,
+}
+
+impl OutputPosterior {
+    /// The mean and the variance of the posterior predictive distribution of a label.
+    fn predict(&self, phi: &DVector<f64>) -> (f64, f64) {
+        (self.weights.mean.dot(phi), phi.dot(&(&self.weights.covariance * phi)) + self.label_variance)
+    }
+}
+
+/// The regressors of the linear fits: a constant, the model's linear inputs, and the height.
+fn linear_regressors(spec: &Spec, inputs: &[f64]) -> DVector<f64> {
     let used = spec.inputs.iter().zip(inputs).filter(|(input, _)| input.linear || input.name == "pz");
     std::iter::once(1.0).chain(used.map(|(input, value)| value / input.scale)).collect::<Vec<_>>().into()
 }
 
-pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
-    // The labels are measured whatever the model learned from.
-    let spec = Spec { labels: Labels::Measured, ..model.spec.clone() };
-    let nominal = match &recording.columns {
-        Some(columns) => {
-            columns.hover().map_or_else(|| Fit::of(std::slice::from_ref(recording)).map(|found| found.hover), Ok)?
-        }
-        None => {
-            let fits = recording.flown(LAWS[0].name)?.1.check_fits(&spec);
-            recording.blame(fits.context("the model does not fit this flight")).map(|()| 1.0)?
-        }
+/// The thrust that the uncalibrated predictors assume: in proportion to the command, with no delay or lag.
+fn nominal_thrust(recording: &Recording, spec: &Spec) -> Result<Calibration> {
+    let Some(columns) = &recording.columns else {
+        let fits = recording.config_and_spec(LAWS[0].name)?.1.check_fits(spec);
+        recording.with_path(fits.context("the model does not fit this flight"))?;
+        return Ok(Calibration::linear(1.0));
     };
-    // The model's own thrust changes its labels and its prediction alike, so its misses are those on the nominal labels.
-    let thrusts = [Calibration::linear(nominal), model.calibration.unwrap_or(Calibration::linear(nominal))];
+    let estimate = || ThrustFit::of(std::slice::from_ref(recording)).map(|fit| fit.hover);
+    Ok(Calibration::linear(columns.hover().map_or_else(estimate, Ok)?))
+}
+
+pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
+    // The scores use measured labels, even for a model that was trained on estimated ones.
+    let spec = Spec { labels: Labels::Measured, ..model.spec.clone() };
+    // A thrust calibration shifts a label and its prediction by the same amount, so the errors of predictors with
+    // different calibrations can be compared.
+    let nominal = nominal_thrust(recording, &spec)?;
+    let thrusts = [nominal, model.calibration.unwrap_or(nominal)];
     let mut samples = 0;
-    recording.samples(&spec, [thrusts[0]], |_| samples += 1)?;
+    recording.samples(&spec, [nominal], |_| samples += 1)?;
     ensure!(
         samples >= MIN_SAMPLES,
-        "{}: it has {samples} samples of flight, and needs {MIN_SAMPLES}",
+        "{}: it has {samples} samples of flight, and at least {MIN_SAMPLES} are needed",
         recording.path.display()
     );
 
     let deep = if model.spec.labels == Labels::Estimated { Deep::new(model).averaged() } else { Deep::new(model) };
     let mut features = Features::default().with_linear(model.spec.head_inputs()).with_basis(deep);
-    let (outputs, mut phi) = (spec.channels[0].outputs, DVector::zeros(features.layout().terms()));
-    let terms = [0, 1, baseline_terms(&spec, &vec![0.0; spec.inputs.len()]).len(), phi.len()];
-    let (mut heads, mut covariance, mut band) =
-        (terms.map(|terms| Head::new(terms, outputs)), None, Band::new(outputs));
-    let (half, mut seen) = (samples / 2, 0);
-    recording.samples(&spec, thrusts, |[plain, own]: [Sample; 2]| {
-        features.evaluate(&own.inputs, phi.as_mut_slice());
-        let (all, labels) = (
-            baseline_terms(&spec, &plain.inputs),
-            [&plain, &own].map(|sample| DVector::from_column_slice(&sample.label[..outputs])),
-        );
-        let rows = [
-            (&DVector::zeros(0), &labels[0]),
-            (&all.rows(0, 1).into(), &labels[0]),
-            (&all, &labels[0]),
-            (&phi, &labels[1]),
-        ];
-        seen += 1;
-        if seen <= half {
-            return heads.iter_mut().zip(rows).for_each(|(head, (phi, label))| head.learn(phi, label));
-        }
-        let covariance: &DMatrix<f64> = covariance.get_or_insert_with(|| {
-            heads[1..3].iter_mut().for_each(|head| _ = head.fit(half as f64));
-            heads[3].fit_from_prior(model, half as f64)
-        });
-        let miss =
-            heads.iter_mut().zip(rows).map(|(head, (phi, label))| head.score(phi, label)).last().unwrap_or_default();
-        band.test(miss.as_slice(), phi.dot(&(covariance * &phi)));
+    let (outputs, model_terms) = (spec.channels[0].outputs, features.layout().terms());
+    // Calls `visit` with each sample of one half: the regressors and the label of `constant`, `linear`, `calibrated`
+    // and `model`, in that order.
+    type Row = (DVector<f64>, DVector<f64>);
+    let mut read_half = |half: std::ops::Range<usize>, visit: &mut dyn FnMut([Row; 4])| {
+        let mut index = 0;
+        recording.samples(&spec, thrusts, |[nominal, calibrated]: [Sample; 2]| {
+            if half.contains(&index) {
+                let label = |sample: &Sample| DVector::from_column_slice(&sample.label[..outputs]);
+                let mut phi = DVector::zeros(model_terms);
+                features.evaluate(&calibrated.inputs, phi.as_mut_slice());
+                visit([
+                    (DVector::from_element(1, 1.0), label(&nominal)),
+                    (linear_regressors(&spec, &nominal.inputs), label(&nominal)),
+                    (linear_regressors(&spec, &calibrated.inputs), label(&calibrated)),
+                    (phi, label(&calibrated)),
+                ]);
+            }
+            index += 1;
+        })
+    };
+
+    let linear_terms = linear_regressors(&spec, &vec![0.0; spec.inputs.len()]).len();
+    let mut regressions = [1, linear_terms, linear_terms, model_terms].map(|terms| Regression::new(terms, outputs));
+    read_half(0..samples / 2, &mut |rows| {
+        regressions.iter_mut().zip(rows).for_each(|(regression, (phi, label))| regression.add_sample(&phi, &label));
     })?;
-    let [zero, constant, linear, model] = heads.map(|head| (head.squares / (samples - half) as f64).sqrt());
-    Ok(Evaluation { flight: recording.name.clone(), zero, constant, linear, model, coverage: band.coverage(), samples })
+    let [baselines @ .., with_features] = regressions;
+    let fitted = baselines.iter().map(Regression::ridge_fit).collect::<Option<Vec<_>>>();
+    let fitted = fitted.zip(with_features.bayesian_fit(model)).context("no weights can be fitted to its first half");
+    let (baselines, posteriors) = recording.with_path(fitted)?;
+
+    let (mut zero, mut baseline_squares, mut model_squares) = (0.0, [0.0; 3], 0.0);
+    let mut coverage = Coverage::default();
+    read_half(samples / 2..samples, &mut |[baseline_rows @ .., (phi, label)]| {
+        zero += baseline_rows[0].1.norm_squared();
+        for ((squares, weights), (phi, label)) in baseline_squares.iter_mut().zip(&baselines).zip(baseline_rows) {
+            *squares += (label - weights.tr_mul(&phi)).norm_squared();
+        }
+        for (posterior, label) in posteriors.iter().zip(&label) {
+            let (mean, variance) = posterior.predict(&phi);
+            model_squares += (label - mean).powi(2);
+            coverage.test(label - mean, variance);
+        }
+    })?;
+    let rms = |squares: f64| (squares / (samples - samples / 2) as f64).sqrt();
+    let [constant, linear, calibrated] = baseline_squares.map(rms);
+    Ok(Evaluation {
+        flight: recording.name.clone(),
+        zero: rms(zero),
+        constant,
+        linear,
+        calibrated,
+        model: rms(model_squares),
+        coverage: coverage.fraction().unwrap_or(0.0),
+        samples,
+    })
 }

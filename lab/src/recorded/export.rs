@@ -1,4 +1,4 @@
-//! A log's ticks as CSV. No cell holds text of the user's.
+//! Writes a log's ticks as CSV. No cell holds text that a user chose, so none can be read as a spreadsheet's formula.
 
 use std::io::Write;
 
@@ -9,7 +9,7 @@ use dmrac_onboard::log::Reader;
 use dmrac_proto::status::word;
 use dmrac_proto::v1;
 
-/// Columns that share a prefix. Without names for them, they are numbered.
+/// Some columns: their common prefix, their suffixes, and their values. Columns without a suffix are numbered.
 type Group<'a> = (&'static str, &'static [&'static str], &'a [f64]);
 
 const XYZ: &[&str] = &["x", "y", "z", "w"];
@@ -35,7 +35,7 @@ fn groups<'a>(tick: &'a v1::Tick, input: &'a Input) -> Vec<Group<'a>> {
     ]
 }
 
-/// Returns the number of rows.
+/// Writes a row for each tick, and returns the number of rows.
 pub fn write(log: Reader, out: impl Write) -> Result<u64> {
     let (mut table, mut rows) = (csv::WriterBuilder::new().has_headers(false).from_writer(out), 0);
     for tick in log.ticks() {
@@ -55,7 +55,7 @@ pub fn write(log: Reader, out: impl Write) -> Result<u64> {
         let (phase, fallback, microseconds) =
             (word(status.phase), word(status.fallback), f64::from(tick.nanoseconds) / 1e3);
         let row = (tick.t, tick.number, numbers, battery, phase, fallback, tick.model, microseconds);
-        // As an I/O error, a reader that has left is told from a failure.
+        // The error keeps its I/O kind, so that the caller can tell a closed pipe from a real failure.
         table.serialize(row).map_err(|error| match error.kind() {
             csv::ErrorKind::Io(cause) => std::io::Error::new(cause.kind(), cause.to_string()).into(),
             _ => anyhow::Error::from(error),

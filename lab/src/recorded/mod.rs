@@ -1,13 +1,13 @@
-//! Flights that were recorded: our own logs, and other people's CSV files. Each is read as a stream, as often as it
-//! is needed, so memory does not grow with its length.
+//! Recorded flights, which are either dmrac's own logs or CSV files from elsewhere. A file is streamed again for each
+//! pass over it, so the memory does not grow with its length.
 
 mod calibration;
 mod columns;
 mod estimates;
 pub mod evaluate;
 pub mod export;
-pub(crate) mod gauge;
 pub mod replay;
+pub(crate) mod scoring;
 mod track;
 pub mod train;
 
@@ -23,13 +23,13 @@ use dmrac_onboard::log::{Entry, Reader, Replay, Substitute};
 
 pub use self::columns::Columns;
 pub use self::estimates::Estimates;
-use self::track::{Moment, Observer};
+use self::track::{Observer, TrackPoint};
 
 pub struct Recording {
     path: PathBuf,
-    /// The file's name, without its ending.
+    /// The file's name, without its extension.
     pub name: String,
-    /// Only for a CSV file.
+    /// What the columns of a CSV file mean. It is `None` for a log.
     columns: Option<Columns>,
 }
 
@@ -39,45 +39,48 @@ pub fn name_of(path: &Path) -> String {
 
 impl Recording {
     pub fn open(path: &Path, columns: Option<&Columns>) -> Result<Self> {
-        let own = Reader::is_log(path)?;
+        let is_log = Reader::is_log(path)?;
         ensure!(
-            own || columns.is_some(),
+            is_log || columns.is_some(),
             "{}: it is not an MCAP log. For a CSV file give --columns; `dmrac init nanobench` prints an example",
             path.display()
         );
-        Ok(Self { path: path.into(), name: name_of(path), columns: columns.filter(|_| !own).cloned() })
+        Ok(Self { path: path.into(), name: name_of(path), columns: columns.filter(|_| !is_log).cloned() })
     }
 
-    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+    /// Adds the file's path to an error.
+    fn with_path<T>(&self, result: Result<T>) -> Result<T> {
         result.with_context(|| self.path.display().to_string())
     }
 
-    /// Of a log: what flew, and what its features would be under `law`.
-    fn flown(&self, law: &str) -> Result<(Config, Spec)> {
+    /// For a log: the configuration that flew with its law replaced by `law`, and the inputs and outputs of that law's
+    /// model.
+    fn config_and_spec(&self, law: &str) -> Result<(Config, Spec)> {
         let substitute = Substitute { law: Some(law.into()), model: None };
-        let replay = self.blame(Replay::new(&Reader::open(&self.path)?.setup, Some(substitute)))?;
+        let replay = self.with_path(Replay::new(&Reader::open(&self.path)?.setup, Some(substitute)))?;
         Ok((replay.config, replay.spec))
     }
 
-    /// Of a log: the vehicle that flew. One from release 0.1 does not say whether that was a simulator.
+    /// For a log: the vehicle that flew, and whether it was simulated. A log from release 0.1 does not record that.
     fn origin(&self) -> Result<(Nominal, Option<bool>)> {
         let mut log = Reader::open(&self.path)?;
-        let config = self.blame(Replay::new(&log.setup, None))?.config;
-        let at_first = log.setup.simulated;
-        let turns_out =
-            at_first == Some(false) && log.any(|entry| matches!(entry, Ok(Entry::Event(event)) if event.simulated));
-        Ok((config.origin(false)?.vehicle, at_first.map(|simulated| simulated || turns_out)))
+        let config = self.with_path(Replay::new(&log.setup, None))?.config;
+        let at_start = log.setup.simulated;
+        let found_later =
+            at_start == Some(false) && log.any(|entry| matches!(entry, Ok(Entry::Event(event)) if event.simulated));
+        Ok((config.origin(false)?.vehicle, at_start.map(|simulated| simulated || found_later)))
     }
 
-    /// A multirotor's flight, tick by tick.
-    fn moments(&self, visit: impl FnMut(&Moment)) -> Result<()> {
+    /// Calls `visit` with each point of a multirotor's track.
+    fn track(&self, visit: impl FnMut(&TrackPoint)) -> Result<()> {
         match &self.columns {
-            Some(columns) => self.blame(track::of_sheet(&self.path, columns, visit)),
+            Some(columns) => self.with_path(track::of_csv(&self.path, columns, visit)),
             None => track::of_log(Reader::open(&self.path)?, visit),
         }
     }
 
-    /// Its samples for `spec`. A CSV file gives one for each of `thrusts`, and a log has its own thrust for all.
+    /// Calls `visit` with the flight's samples for `spec`. For a CSV file, each sample is computed once for each of the
+    /// `thrusts`. A log records its own thrust, so its copies of a sample are all the same.
     fn samples<const N: usize>(
         &self,
         spec: &Spec,
@@ -85,18 +88,18 @@ impl Recording {
         mut visit: impl FnMut([Sample; N]),
     ) -> Result<()> {
         let mut labellers = thrusts.map(|_| Labeller::new(spec.labels));
-        let mut label = |seen: [&Observation; N]| {
+        let mut label = |observations: [&Observation; N]| {
             let samples: Vec<Sample> =
-                labellers.iter_mut().zip(seen).filter_map(|(one, seen)| one.push(seen)).collect();
+                labellers.iter_mut().zip(observations).filter_map(|(labeller, one)| labeller.push(one)).collect();
             samples.try_into().into_iter().for_each(&mut visit);
         };
         if self.columns.is_some() {
-            let observer = self.blame(Observer::new(spec))?;
+            let observer = self.with_path(Observer::new(spec))?;
             let mut observers = thrusts.map(|thrust| (observer.clone(), thrust));
-            return self.moments(|moment| label(observers.each_mut().map(|(one, thrust)| one.observe(moment, thrust))));
+            return self.track(|point| label(observers.each_mut().map(|(one, thrust)| one.observe(point, thrust))));
         }
         for tick in Reader::open(&self.path)?.ticks() {
-            label([&self.blame(tick?.checked_observation(spec))?; N]);
+            label([&self.with_path(tick?.checked_observation(spec))?; N]);
         }
         Ok(())
     }

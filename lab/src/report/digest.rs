@@ -18,8 +18,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::series::Series;
-use crate::recorded::gauge::{Gauge, Reading};
 use crate::recorded::name_of;
+use crate::recorded::scoring::{Reading, Scorer};
 use crate::units::Units;
 
 /// A report lists at most this many events, and counts the rest.
@@ -50,8 +50,8 @@ pub struct Summary {
     pub rms_error: f64,
     pub peak_error: f64,
     pub models_installed: u64,
-    /// The fraction of the labels (the measured residuals) that fell inside the estimate's 90% band.
-    pub coverage: f64,
+    /// The fraction of the labels (the measured residuals) that fell inside the estimate's 90% band, if it has one.
+    pub coverage: Option<f64>,
     /// Whether the log ends abruptly, as it does when the daemon is killed.
     pub cut_off: bool,
     /// Whether the replay reproduced every recorded command exactly.
@@ -87,7 +87,7 @@ pub struct Digest {
 struct ReadingState {
     /// The time stamp of the first tick.
     start: Option<f64>,
-    gauge: Gauge,
+    scorer: Scorer,
     recent: VecDeque<Sample>,
     sum_of_squared_errors: f64,
     flying_ticks: f64,
@@ -136,10 +136,10 @@ impl Digest {
             more_events: 0,
             model: None,
         };
-        let gauge = Gauge::new(digest.spec.channels[0].outputs);
+        let scorer = Scorer::new(digest.spec.channels[0].outputs);
         let mut state = ReadingState {
             start: None,
-            gauge,
+            scorer,
             recent: VecDeque::new(),
             sum_of_squared_errors: 0.0,
             flying_ticks: 0.0,
@@ -161,7 +161,7 @@ impl Digest {
         ensure!(digest.summary.ticks > 0, "{}: no state reached the controller, so there is nothing to report", name());
         digest.model = (!model.is_empty()).then(|| model_file::decode(&model)).transpose().with_context(name)?;
         digest.summary.rms_error = (state.sum_of_squared_errors / state.flying_ticks.max(1.0)).sqrt();
-        digest.summary.coverage = state.gauge.band.coverage();
+        digest.summary.coverage = state.scorer.coverage();
         Ok(digest)
     }
 
@@ -218,7 +218,7 @@ impl Digest {
         self.effort.push_sampled(|| [t, size(1.0), size(0.0)]);
 
         let adaptive = replay.controller().adaptive();
-        if let Some(reading) = state.gauge.push(t, &observation, estimate, adaptive.variance(&observation.inputs)) {
+        if let Some(reading) = state.scorer.push(t, &observation, estimate, adaptive.variance(&observation.inputs)) {
             state.recent.truncate(EXCITATION_WINDOW - 1);
             state.recent.push_front(reading.sample.clone());
             self.snapshots.push_sampled(|| snapshot(t, adaptive, &state.recent));

@@ -32,10 +32,9 @@ fn residual(Digest { readings, units, spec, summary, .. }: &Digest) -> Value {
             data.push(trace);
         }
     }
-    let title = format!(
-        "Residual: the estimate, its 90% band, and measurements as dots ({:.0}% are inside)",
-        100.0 * summary.coverage
-    );
+    let title = summary.coverage.map_or("Residual: the estimate, and measurements as dots".into(), |inside| {
+        format!("Residual: the estimate, its 90% band, and measurements as dots ({:.0}% are inside)", 100.0 * inside)
+    });
     figure(&title, TIME, &format!("residual ({})", units.residual()), data)
 }
 

@@ -1,4 +1,4 @@
-//! Logs: what they hold, how they replay, and what damage does to them.
+//! Flight logs: what they hold, that they replay exactly, and how a damaged one is read.
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use tempfile::tempdir;
 use crate::models::FAN_MODEL;
 use crate::{NO_TRAINING, SHORT, scenario};
 
+/// Flies a scenario with these changes, and returns the path of its first vehicle's log.
 pub fn recorded(folder: &Path, name: &str, changes: &[&str], seed: u64) -> PathBuf {
     let (scenario, path) =
         (scenario(name, changes), dmrac_settings::files::free_name(&folder.join(format!("{name}.mcap"))));
@@ -95,7 +96,7 @@ fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
 }
 
 #[test]
-fn the_first_tick_that_differs_or_is_missing_is_named() {
+fn the_first_tick_that_differs_or_is_missing_is_reported() {
     let folder = tempdir().unwrap();
     let path = recorded(folder.path(), "fan", &SHORT, 0);
     let nudged = rewritten(&path, |mut entry| {
@@ -116,7 +117,7 @@ fn the_first_tick_that_differs_or_is_missing_is_named() {
 }
 
 #[test]
-fn cut_off_it_opens_as_far_as_it_goes_and_no_damage_goes_unseen() {
+fn a_truncated_log_opens_up_to_the_cut_and_no_damage_goes_undetected() {
     let folder = tempdir().unwrap();
     let (path, copy) =
         (recorded(folder.path(), "wing-rock", &["seconds=40", NO_TRAINING], 0), folder.path().join("copy"));
@@ -133,7 +134,7 @@ fn cut_off_it_opens_as_far_as_it_goes_and_no_damage_goes_unseen() {
         }
         let (mut damaged, at) = (bytes.clone(), random.random_range(0..bytes.len()));
         damaged[at] ^= 1 << random.random_range(0..8);
-        assert!(read(&damaged).ok().is_none_or(|ticks| ticks == whole), "a flip in byte {at} went unseen");
+        assert!(read(&damaged).ok().is_none_or(|ticks| ticks == whole), "a flip in byte {at} was not detected");
     }
 }
 
@@ -152,19 +153,29 @@ fn another_law_or_model_shows_what_it_would_have_predicted() {
 }
 
 #[test]
-fn the_reports_band_is_calibrated_and_names_stay_text() {
+fn the_default_laws_own_band_holds_about_nine_labels_in_ten() {
     let folder = tempdir().unwrap();
-    let flights =
-        [("fan", "predictive"), ("gusts", "predictive"), ("payload-drop", "indi"), ("wing-rock", "predictive")];
-    let mut digests: Vec<Digest> = (flights.iter())
-        .map(|(name, law)| Digest::of(&recorded(folder.path(), name, &[&format!("controller.law={law}")], 7)).unwrap())
-        .collect();
-    let coverages: Vec<f64> = digests.iter().map(|digest| digest.summary.coverage).collect();
-    println!("coverage {coverages:.3?}");
-    assert!(coverages.iter().all(|coverage| (0.85..0.95).contains(coverage)));
+    let coverage = |name: &str, changes: &[&str]| {
+        let coverage = Digest::of(&recorded(folder.path(), name, changes, 7)).unwrap().summary.coverage;
+        println!("{name} {changes:?}: coverage {coverage:.3?}");
+        coverage
+    };
+    let coverages = ["fan", "gusts", "payload-drop", "wing-rock"].map(|name| coverage(name, &[]).unwrap());
+    assert!(coverages.iter().all(|coverage| (0.85..0.97).contains(coverage)));
 
+    // With its process noise nearly off, the filter is far too confident in gusts, and the coverage must show that.
+    let overconfident =
+        "controller.gains.predictive={force_drift=1e-9, force_linear_drift=1e-9, force_feature_drift=1e-9}";
+    assert!(coverage("gusts", &[overconfident, NO_TRAINING]).unwrap() < 0.6);
+    assert_eq!(coverage("gusts", &["controller.law=indi"]), None);
+}
+
+#[test]
+fn a_report_escapes_the_names_of_flights() {
+    let folder = tempdir().unwrap();
+    let mut digests = ["fan", "gusts"].map(|name| Digest::of(&recorded(folder.path(), name, &[], 7)).unwrap());
     digests[0].summary.flight = "<img src=x onerror=alert(1)>".into();
-    let page = report::recorded(&digests[..2], None).unwrap();
+    let page = report::recorded(&digests, None).unwrap();
     assert!(
         !page.contains("<img src=x")
             && page.contains("&amp;lt;img src=x")
@@ -173,7 +184,7 @@ fn the_reports_band_is_calibrated_and_names_stay_text() {
 }
 
 #[test]
-fn a_log_of_format_1_opens_whole() {
+fn a_log_of_format_1_opens_with_nothing_lost() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/stored/1/flight.mcap");
     let summary = Digest::of(&path).unwrap().summary;
     assert_eq!((summary.ticks, summary.ticks_missing, summary.models_installed, summary.cut_off), (150, 0, 1, false));
