@@ -1,10 +1,11 @@
 """Time peer libraries beside `dmrac bench`, on the same work and the same core.
 
-The two sides take turns for a few rounds, and each keeps its best median. A peer is timed in several variants and
-keeps its fastest. Compilation is not timed. Needs Linux and the packages in requirements.txt.
+dmrac and the peers take turns for a few rounds, and the best median of each is reported. A peer is timed in several
+variants, and its fastest counts. Compilation is not timed. Needs Linux and the packages in requirements.txt.
 """
 
 import argparse
+import importlib
 import json
 import math
 import os
@@ -17,7 +18,7 @@ from typing import Any
 from timing import Entry
 
 ROUNDS = 3
-# For each variant in each round.
+# How long each variant is timed in each round.
 SECONDS = 0.3
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
@@ -29,16 +30,24 @@ ONE_THREAD = {
 }
 
 
-def load_peers() -> list[Entry]:
-    """Pins this process first, because the libraries size their thread pools as they are imported."""
+# The modules that hold the peers, each with the beginning of the names of its measures.
+MODULES = {
+    "default_step_jax": "train/default",
+    "default_step_torch": "train/default",
+    "training_jax": "train/",
+    "training_torch": "train/",
+    "forward": "forward/",
+    "simulation": "sim/",
+}
+
+
+def load_peers(only: str) -> list[Entry]:
+    """Pins this process to one core first, because the libraries size their thread pools when they are imported."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ.update(ONE_THREAD)
-    import forward
-    import simulation
-    import training_jax
-    import training_torch
-
-    return [entry for module in [training_torch, training_jax, forward, simulation] for entry in module.entries()]
+    names = [name for name, prefix in MODULES.items() if prefix.startswith(only) or only.startswith(prefix)]
+    entries = [entry for name in names for entry in importlib.import_module(name).entries()]
+    return [entry for entry in entries if entry.measure.startswith(only)]
 
 
 def ours(dmrac: Path, measure: str) -> float:
@@ -73,15 +82,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     built = Path(__file__).resolve().parents[2] / "target/release/dmrac"
     parser.add_argument("--dmrac", type=Path, default=built, help="the binary to time (default: the release build)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object a measure")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each measure")
+    parser.add_argument("--only", default="", metavar="PREFIX", help="time only the measures that begin with this")
     arguments = parser.parse_args()
     dmrac = arguments.dmrac.resolve()
     if not (dmrac.is_file() and os.access(dmrac, os.X_OK)):
         sys.exit(f"{dmrac} is not an executable: run `cargo build --release`, or give --dmrac")
     try:
-        entries = load_peers()
+        entries = load_peers(arguments.only)
     except ModuleNotFoundError as error:
         sys.exit(f"{error}: install the packages in {Path(__file__).with_name('requirements.txt')}")
+    if not entries:
+        sys.exit(f"no measure begins with {arguments.only!r}; try train, train/default, forward or sim")
 
     if not arguments.json:
         print_row("microseconds", "ours", "peer", "theirs", "peer/ours", "fastest variant")

@@ -15,7 +15,7 @@ DT = 0.01
 STEPS = 20
 CHECK_SECONDS = 5.0
 # In metres. The controller has no integral action, so the wind holds it off the path.
-MOST_ERROR = 0.5
+MAX_ERROR = 0.5
 
 
 class Flight:
@@ -46,6 +46,6 @@ def entries() -> list[Entry]:
     while flight.t < CHECK_SECONDS:
         flight.fly()
         error = np.linalg.norm(flight.state["x"] - flight.path.update(flight.t)["x"])
-        if not error < MOST_ERROR:
+        if not error < MAX_ERROR:
             raise RuntimeError(f"RotorPy is {error:.2f} m off its path after {flight.t:.1f} s")
     return [Entry("sim/quadrotor/step", "RotorPy", "SE3Control, RK45", flight.fly, STEPS)]

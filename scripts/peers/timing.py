@@ -1,11 +1,11 @@
-"""What a peer hands to the runner, and how it is timed."""
+"""The work that a peer gives to the runner, and how that is timed."""
 
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-LEAST_CALLS = 5
+MIN_CALLS = 5
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Entry:
         """The median time of the work, over about `seconds` of calls."""
         times: list[float] = []
         end = time.perf_counter() + seconds
-        while len(times) < LEAST_CALLS or time.perf_counter() < end:
+        while len(times) < MIN_CALLS or time.perf_counter() < end:
             start = time.perf_counter()
             self.work()
             times.append(time.perf_counter() - start)

@@ -1,10 +1,10 @@
-"""The training problem that the peers share: Bayes by Backprop in float32.
+"""The training step of the thesis's laws, as a problem for the peers: Bayes by Backprop on minibatches, in float32.
 
 A step picks a random minibatch, draws every weight and bias of the tanh layers as mean + root² * noise, takes the
 gradient of the squared error plus the divergence from a Gaussian prior, and applies Adam to the means and roots.
 
-The peers have the cheaper job. Their linear head is trained by Adam, whereas dmrac solves it by ridge regression inside
-the step. They also skip dmrac's learned prior on the first layer and its check for gradients that are not finite.
+The peers have less to do. Their output layer is trained by Adam, whereas dmrac solves it by ridge regression inside the
+step. They also skip dmrac's learned prior on the first layer and its check for gradients that are not finite.
 """
 
 from collections.abc import Callable
@@ -17,15 +17,15 @@ from timing import Entry
 
 Floats = NDArray[np.float32]
 
-# The widths are the inputs, the tanh layers and the head's outputs. The second number is the batch.
+# The widths are the inputs, the tanh layers and the outputs. The second number is the batch.
 SHAPES = [((12, 100, 200, 100, 3), 50), ((6, 20, 20, 3), 50), ((16, 64, 64, 16), 256)]
 BUFFER = 2000
 PRIOR = 0.35
 # The divergence's weight beside the mean squared error, for labels with a noise variance of 0.001.
 PENALTY = 2e-3 / BUFFER
-FIRST_ROOT, LEAST_ROOT = 0.1, 0.01
-RATE, MOMENTUM, SMOOTHING, EPSILON = 0.003, 0.9, 0.995, 1e-8
-# Steps in a timed call, and calls within which the error must halve.
+INITIAL_ROOT, MIN_ROOT = 0.1, 0.01
+RATE, BETA1, BETA2, EPSILON = 0.003, 0.9, 0.995, 1e-8
+# The steps in one timed call, and the calls within which a peer must show that it learns.
 STEPS = 100
 CHECK_CALLS = 10
 
@@ -36,7 +36,7 @@ class Problem:
     batch: int
     x: Floats
     y: Floats
-    # The first weights and biases: a pair for each tanh layer, and then the head's.
+    # The initial weights and biases: a pair for each tanh layer, and then one for the output layer.
     layers: list[tuple[Floats, Floats]]
 
     def entry(self, peer: str, variant: str, train: Callable[[], float]) -> Entry:

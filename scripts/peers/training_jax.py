@@ -12,15 +12,15 @@ import jax
 import jax.numpy as jnp
 from timing import Entry
 from training import (
+    BETA1,
+    BETA2,
     BUFFER,
     EPSILON,
-    FIRST_ROOT,
-    LEAST_ROOT,
-    MOMENTUM,
+    INITIAL_ROOT,
+    MIN_ROOT,
     PENALTY,
     PRIOR,
     RATE,
-    SMOOTHING,
     STEPS,
     Problem,
     problems,
@@ -31,27 +31,34 @@ Tree = Any
 
 def objective(values: Tree, noise: Tree, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The objective, and its squared error."""
-    means, roots, (head_weight, head_bias) = values
+    means, roots, (output_weight, output_bias) = values
     for weight, bias in jax.tree.map(lambda mean, root, noise: mean + root**2 * noise, means, roots, noise):
         x = jnp.tanh(x @ weight + bias)
-    error = jnp.square(x @ head_weight + head_bias - y).sum() / len(y)
+    error = jnp.square(x @ output_weight + output_bias - y).sum() / len(y)
     divergence = jax.tree.map(lambda m, r: ((m**2 + r**4) / (2 * PRIOR**2) - 2 * jnp.log(r)).sum(), means, roots)
     return error + PENALTY * sum(jax.tree.leaves(divergence)), error
 
 
-def adam(values: Tree, momentum: Tree, energy: Tree, count: jax.Array, gradient: Tree) -> Tree:
+def adam(values: Tree, first_moment: Tree, second_moment: Tree, count: jax.Array, gradient: Tree) -> Tree:
     count += 1
-    rate = RATE * jnp.sqrt(1 - SMOOTHING**count) / (1 - MOMENTUM**count)
-    momentum = jax.tree.map(lambda m, g: m + (1 - MOMENTUM) * (g - m), momentum, gradient)
-    energy = jax.tree.map(lambda e, g: e + (1 - SMOOTHING) * (g * g - e), energy, gradient)
-    means, roots, head = jax.tree.map(lambda v, m, e: v - rate * m / (jnp.sqrt(e) + EPSILON), values, momentum, energy)
-    return (means, jax.tree.map(lambda root: jnp.maximum(root, LEAST_ROOT), roots), head), momentum, energy, count
+    rate = RATE * jnp.sqrt(1 - BETA2**count) / (1 - BETA1**count)
+    first_moment = jax.tree.map(lambda m, g: m + (1 - BETA1) * (g - m), first_moment, gradient)
+    second_moment = jax.tree.map(lambda e, g: e + (1 - BETA2) * (g * g - e), second_moment, gradient)
+    means, roots, output_layer = jax.tree.map(
+        lambda v, m, e: v - rate * m / (jnp.sqrt(e) + EPSILON), values, first_moment, second_moment
+    )
+    return (
+        (means, jax.tree.map(lambda root: jnp.maximum(root, MIN_ROOT), roots), output_layer),
+        first_moment,
+        second_moment,
+        count,
+    )
 
 
 def trainer(problem: Problem, ahead: bool) -> Callable[[], float]:
     """With `ahead`, the noise of all of a call's steps is drawn at once, inside the call."""
     x, y = jnp.asarray(problem.x), jnp.asarray(problem.y)
-    *means, head = jax.tree.map(jnp.asarray, problem.layers)
+    *means, output_layer = jax.tree.map(jnp.asarray, problem.layers)
     parts, structure = jax.tree.flatten(means)
     ends = list(accumulate(part.size for part in parts))
 
@@ -59,11 +66,11 @@ def trainer(problem: Problem, ahead: bool) -> Callable[[], float]:
         noise = jnp.split(jax.random.normal(key, (*steps, ends[-1])), ends[:-1], axis=-1)
         return structure.unflatten([flat.reshape(steps + part.shape) for flat, part in zip(noise, parts, strict=True)])
 
-    def step(state: Tree, chance: Tree) -> tuple[Tree, jax.Array]:
-        rows, noise = chance
+    def step(state: Tree, randomness: Tree) -> tuple[Tree, jax.Array]:
+        rows, noise = randomness
         gradient, error = jax.grad(objective, has_aux=True)(state[0], noise if ahead else draw(noise), x[rows], y[rows])
-        values, momentum, energy, count = state
-        return adam(values, momentum, energy, count, gradient), error
+        values, first_moment, second_moment, count = state
+        return adam(values, first_moment, second_moment, count, gradient), error
 
     def steps(state: Tree, key: jax.Array) -> Tree:
         key, for_rows, for_noise = jax.random.split(key, 3)
@@ -73,7 +80,7 @@ def trainer(problem: Problem, ahead: bool) -> Callable[[], float]:
         return state, key, errors[-1]
 
     compiled = jax.jit(steps, donate_argnums=0)
-    values = (means, jax.tree.map(lambda mean: jnp.full_like(mean, FIRST_ROOT), means), head)
+    values = (means, jax.tree.map(lambda mean: jnp.full_like(mean, INITIAL_ROOT), means), output_layer)
     state = (values, jax.tree.map(jnp.zeros_like, values), jax.tree.map(jnp.zeros_like, values), jnp.zeros(()))
     key = jax.random.key(0, impl="threefry2x32")
 
