@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use dmrac_control::adaptation::features::{Basis, Deep};
-use dmrac_control::adaptation::model::{Calibration, Extractor, Prior, Scaling};
+use dmrac_control::adaptation::model::{Calibration, FeatureExtractor, Prior, Scaling};
 use dmrac_control::adaptation::network::Layer;
 use dmrac_control::adaptation::origin::Origin;
 use dmrac_control::{Model, Spec};
@@ -28,7 +28,8 @@ struct Header {
     format: u32,
     version: u64,
     spec: Spec,
-    familiar: f32,
+    #[serde(rename = "familiar")]
+    training_disagreement: f32,
     calibration: Option<Calibration>,
     crc32: u32,
     /// The origin has a checksum of its own, so that `crc32` is still right for a reader that does not know this field.
@@ -78,7 +79,12 @@ impl Tensors {
     /// The checksum of the header's content, followed by the tensors in the order of their names.
     fn crc32(&self, header: &Header) -> Result<u32> {
         let mut crc = crc32fast::Hasher::new();
-        crc.update(&serde_json::to_vec(&(header.version, &header.spec, header.familiar, header.calibration))?);
+        crc.update(&serde_json::to_vec(&(
+            header.version,
+            &header.spec,
+            header.training_disagreement,
+            header.calibration,
+        ))?);
         self.0.values().for_each(|(_, _, bytes)| crc.update(bytes));
         Ok(crc.finalize())
     }
@@ -128,7 +134,7 @@ pub fn encode(model: &Model) -> Result<Vec<u8>> {
         format: FORMAT,
         version: model.version,
         spec: model.spec.clone(),
-        familiar: model.familiar,
+        training_disagreement: model.training_disagreement,
         calibration: model.calibration,
         crc32: 0,
         origin: model.origin.clone(),
@@ -171,8 +177,10 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
     ensure!(intact, "it is corrupt: its checksum does not match");
 
     let ([_, features], averages) = tensors.f32s("average")?;
-    let mut networks: Vec<Extractor> =
-        averages.chunks(features).map(|average| Extractor { layers: Vec::new(), average: average.into() }).collect();
+    let mut networks: Vec<FeatureExtractor> = averages
+        .chunks(features)
+        .map(|average| FeatureExtractor { layers: Vec::new(), average: average.into() })
+        .collect();
     for name in (0..).map(|index| format!("layer.{index}")).take_while(|name| tensors.0.contains_key(name)) {
         let ([count, rows, outputs], values) = tensors.f32s(&name)?;
         ensure!(networks.len() == count, "{name} has another number of draws than average");
@@ -189,7 +197,7 @@ pub fn decode(bytes: &[u8]) -> Result<Model> {
         scaling: Scaling { centre: vector("input.centre")?, scale: vector("input.scale")? },
         mean: networks.remove(0),
         draws: networks,
-        familiar: header.familiar,
+        training_disagreement: header.training_disagreement,
         calibration: header.calibration,
         origin: header.origin,
         prior: Prior {

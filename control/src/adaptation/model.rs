@@ -36,13 +36,13 @@ pub struct Model {
     /// How the inputs are normalised for the networks.
     pub scaling: Scaling,
     /// The network whose weights are the mean of the posterior.
-    pub mean: Extractor,
+    pub mean: FeatureExtractor,
     /// Networks whose weights were drawn from the posterior. They are drawn once, because new draws in each tick would
     /// make the command chatter. A model that is not Bayesian has none.
-    pub draws: Vec<Extractor>,
+    pub draws: Vec<FeatureExtractor>,
     /// A high quantile, over the training samples, of the disagreement between the draws. Much more disagreement than
     /// this shows that an input is far from the training data.
-    pub familiar: f32,
+    pub training_disagreement: f32,
     /// The prior for the output-layer weights.
     pub prior: Prior,
     /// For a model that was trained on CSV files, the thrust model that its residual is relative to. Only the
@@ -77,7 +77,7 @@ impl Calibration {
 
 /// One feature network. Its features are the outputs of its last layer minus `average`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Extractor {
+pub struct FeatureExtractor {
     pub layers: Vec<Layer>,
     /// The mean of the last layer's outputs over the training samples.
     pub average: Vec<f32>,
@@ -101,7 +101,7 @@ pub struct Prior {
     pub covariance: Vec<DMatrix<f64>>,
 }
 
-impl Extractor {
+impl FeatureExtractor {
     /// Returns a network whose `average` is zero, to be filled in later.
     pub fn new(layers: Vec<Layer>) -> Self {
         Self { average: vec![0.0; layers.last().map_or(0, |layer| layer.outputs)], layers }
@@ -128,7 +128,7 @@ impl Model {
     }
 
     /// Iterates over the mean network and then the draws.
-    pub fn networks(&self) -> impl Iterator<Item = &Extractor> {
+    pub fn networks(&self) -> impl Iterator<Item = &FeatureExtractor> {
         std::iter::once(&self.mean).chain(&self.draws)
     }
 
@@ -147,7 +147,7 @@ impl Model {
             self.networks().flat_map(|network| &network.layers).map(|layer| layer.values.len()).sum();
         ensure!(parameters <= MAX_PARAMETERS, "it has {parameters} parameters; the limit is {MAX_PARAMETERS}");
         ensure!(
-            self.familiar >= 0.0 && self.familiar.is_finite(),
+            self.training_disagreement >= 0.0 && self.training_disagreement.is_finite(),
             "the draws' disagreement on the training data is negative or not finite"
         );
         if let Some(Calibration { hover, delay, lag, .. }) = self.calibration {
@@ -173,7 +173,7 @@ impl Model {
         Ok(())
     }
 
-    fn check_network(&self, Extractor { layers, average }: &Extractor) -> Result<()> {
+    fn check_network(&self, FeatureExtractor { layers, average }: &FeatureExtractor) -> Result<()> {
         let mut width = self.spec.deep_inputs().count();
         for layer in layers {
             let is_complete = layer.outputs > 0 && layer.values.len() == (width + 1) * layer.outputs;
@@ -197,7 +197,7 @@ impl Model {
     }
 
     fn check_prior(&self) -> Result<()> {
-        let terms = 1 + self.spec.head_inputs().count() + self.features();
+        let terms = 1 + self.spec.linear_inputs().count() + self.features();
         let Prior { mean, covariance } = &self.prior;
         ensure!(mean.shape() == (terms, self.spec.outputs()), "the prior's mean has the wrong shape");
         crate::check::bounded("the prior's mean", mean.as_slice())?;

@@ -84,7 +84,7 @@ impl Spec {
     }
 
     /// Returns, for each channel, the range of its outputs' indices.
-    pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+    pub fn channel_ranges(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
         self.channels.iter().scan(0, |end, channel| {
             *end += channel.outputs;
             Some(*end - channel.outputs..*end)
@@ -98,7 +98,7 @@ impl Spec {
 
     /// Returns the inputs that are linear terms of a model's output layer, each with its index among all inputs. A
     /// model that is trained on [`Labels::Estimated`] has none.
-    pub fn head_inputs(&self) -> impl Iterator<Item = (usize, &InputSpec)> {
+    pub fn linear_inputs(&self) -> impl Iterator<Item = (usize, &InputSpec)> {
         self.inputs.iter().enumerate().filter(|(_, input)| input.linear && self.labels == Labels::Measured)
     }
 

@@ -67,7 +67,7 @@ impl FallbackChain {
             adapt: true,
             seconds_without_fault: 0.0,
             seconds_learned: 0.0,
-            trial: ModelTrial::new(factory.spec.ranges().collect()),
+            trial: ModelTrial::new(factory.spec.channel_ranges().collect()),
             adapts_only_when_flown: factory.spec.labels == Labels::Estimated,
             since_bound_check: 0.0,
             seconds_at_bound: 0.0,

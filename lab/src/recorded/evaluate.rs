@@ -145,7 +145,7 @@ pub fn evaluate(model: &Model, recording: &Recording) -> Result<Evaluation> {
     );
 
     let deep = if model.spec.labels == Labels::Estimated { Deep::new(model).averaged() } else { Deep::new(model) };
-    let mut features = Features::default().with_linear(model.spec.head_inputs()).with_basis(deep);
+    let mut features = Features::default().with_linear(model.spec.linear_inputs()).with_basis(deep);
     let (outputs, model_terms) = (spec.channels[0].outputs, features.layout().terms());
     // Calls `visit` with each sample of one half: the regressors and the label of `constant`, `linear`, `calibrated`
     // and `model`, in that order.

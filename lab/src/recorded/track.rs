@@ -180,7 +180,7 @@ impl Observer {
         };
         let inputs = spec.inputs.iter().map(|input| place(&input.name)).collect::<Result<_>>()?;
         let (measured, modelled) = (zeros(spec.outputs()), zeros(spec.outputs()));
-        ensure!(spec.ranges().eq([0..3, 3..6]), "CSV files can be used only with a multirotor's model");
+        ensure!(spec.channel_ranges().eq([0..3, 3..6]), "CSV files can be used only with a multirotor's model");
         let observation = Observation { measured, modelled, ..Observation::default() };
         Ok(Self { inputs, last: TrackPoint::default(), sent: VecDeque::new(), thrust: 0.0, observation })
     }

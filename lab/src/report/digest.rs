@@ -205,7 +205,7 @@ impl Digest {
         // estimate.
         let (command, estimate) = (
             if self.units.is_spatial() { &observation.modelled[..] } else { &tick.command },
-            &observation.estimate[self.spec.ranges().next().unwrap_or_default()],
+            &observation.estimate[self.spec.channel_ranges().next().unwrap_or_default()],
         );
         let size = |share: f64| {
             estimate

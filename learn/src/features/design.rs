@@ -47,7 +47,7 @@ pub struct Table<S> {
 impl Design {
     pub fn new(spec: &Spec, correlation: f64) -> Self {
         Self {
-            linear: spec.head_inputs().map(|(at, input)| (at, input.clone())).collect(),
+            linear: spec.linear_inputs().map(|(at, input)| (at, input.clone())).collect(),
             inputs: spec.inputs.len(),
             output_scales: spec.output_scales().collect(),
             correlation,

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use dmrac_control::adaptation::features::{Deep, Features};
 use dmrac_control::adaptation::label::Sample;
-use dmrac_control::adaptation::model::{Extractor, Prior};
+use dmrac_control::adaptation::model::{FeatureExtractor, Prior};
 use dmrac_control::adaptation::network::Network;
 use dmrac_control::adaptation::spec::Labels;
 use dmrac_control::{Model, Spec};
@@ -208,7 +208,7 @@ impl Learner {
         self.trainer.train(&groups, steps)?;
         self.steps += steps as u64;
         let mut candidate = Self::snapshot(&mut self.trainer, &self.spec, self.published.as_ref())?;
-        candidate.draws = self.trainer.draw_networks()?.into_iter().map(Extractor::new).collect();
+        candidate.draws = self.trainer.draw_networks()?.into_iter().map(FeatureExtractor::new).collect();
         record_training_statistics(&mut candidate, &groups);
         let round = self.validate(candidate.clone(), &groups, always_publish);
         self.use_features_of(&candidate);
@@ -238,9 +238,9 @@ impl Learner {
             version: published.map_or(0, |model| model.version) + 1,
             spec: spec.clone(),
             scaling: trainer.scaling.clone(),
-            mean: Extractor::new(trainer.mean_network()?),
+            mean: FeatureExtractor::new(trainer.mean_network()?),
             draws: Vec::new(),
-            familiar: 0.0,
+            training_disagreement: 0.0,
             calibration: None,
             origin: published.and_then(|model| model.origin.clone()),
             prior: Prior { mean: DMatrix::zeros(0, 0), covariance: Vec::new() },
@@ -255,7 +255,7 @@ impl Learner {
     }
 
     fn use_features_of(&mut self, model: &Model) {
-        self.features = Features::default().with_linear(self.spec.head_inputs()).with_basis(Deep::new(model));
+        self.features = Features::default().with_linear(self.spec.linear_inputs()).with_basis(Deep::new(model));
         self.buffer.refresh(|inputs, phi| self.features.evaluate(inputs, phi));
     }
 }
@@ -267,7 +267,7 @@ fn record_training_statistics(model: &mut Model, groups: &[Group]) {
     let scaled: Vec<f32> =
         samples().flat_map(|sample| model.scaling.apply(model.spec.deep_inputs().map(|(at, _)| sample[at]))).collect();
     let count = samples().count() as f32;
-    for Extractor { layers, average } in std::iter::once(&mut model.mean).chain(&mut model.draws) {
+    for FeatureExtractor { layers, average } in std::iter::once(&mut model.mean).chain(&mut model.draws) {
         let mut network = Network::new(layers);
         for x in scaled.chunks_exact(layers[0].inputs) {
             average.iter_mut().zip(network.forward(x)).for_each(|(average, output)| *average += output / count);
@@ -278,5 +278,5 @@ fn record_training_statistics(model: &mut Model, groups: &[Group]) {
     let mut deep = Deep::new(model);
     let mut disagreements: Vec<f32> = samples().map(|sample| deep.disagreement(sample)).collect();
     let rank = (FAMILIAR_QUANTILE * disagreements.len() as f64) as usize;
-    model.familiar = *disagreements.select_nth_unstable_by(rank, f32::total_cmp).1;
+    model.training_disagreement = *disagreements.select_nth_unstable_by(rank, f32::total_cmp).1;
 }

@@ -132,8 +132,8 @@ impl Summary {
         Self {
             statistics: Statistics {
                 weights: weights.cast(),
-                noise: column(spec.ranges().map(noise).collect()),
-                variation: column(spec.ranges().map(variation).collect()),
+                noise: column(spec.channel_ranges().map(noise).collect()),
+                variation: column(spec.channel_ranges().map(variation).collect()),
                 input_size: column(spec.inputs.iter().enumerate().map(|(at, input)| rms(at) / input.scale).collect()),
                 changing: column((0..spec.inputs.len()).map(changing).collect()),
             },
@@ -155,7 +155,7 @@ impl Summary {
 
     fn compare(&self, fleet: &Statistics, spec: &Spec) -> Trust {
         let own = &self.statistics;
-        let gains: Vec<GainInterval> = spec.ranges().map(|outputs| self.gain(fleet, outputs)).collect();
+        let gains: Vec<GainInterval> = spec.channel_ranges().map(|outputs| self.gain(fleet, outputs)).collect();
         let noise = own.noise.zip_map(&fleet.noise, |own, fleet| own / fleet.max(MIN_NOISE)).max();
         let stuck = own
             .changing

@@ -87,7 +87,7 @@ impl Trainer {
             settings: settings.clone(),
             network: FeatureNetwork::new(mlp, spec.bayesian, settings.weight_prior as f32)?,
             scaling,
-            mean_weights: DMatrix::zeros(1 + spec.head_inputs().count() + settings.features(), spec.outputs()),
+            mean_weights: DMatrix::zeros(1 + spec.linear_inputs().count() + settings.features(), spec.outputs()),
             variances: vec![INITIAL_VARIANCE; spec.outputs()],
             random,
         })
@@ -199,7 +199,7 @@ impl Trainer {
         }
         self.mean_weights
             .zip_apply(weights, |mean, weight| *mean += AVERAGING_GAIN * (weight - (1.0 + MEAN_DECAY) * *mean));
-        for outputs in self.spec.ranges() {
+        for outputs in self.spec.channel_ranges() {
             let measured = squared_errors.rows_range(outputs.clone()).mean() / rows as f32 + MIN_VARIANCE;
             self.variances[outputs]
                 .iter_mut()

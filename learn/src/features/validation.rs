@@ -61,7 +61,7 @@ impl Validation {
         let mut squares = vec![0.0; spec.channels.len()];
         for (group, weights) in groups.iter().zip(&weights) {
             let errors = regression(&group.held_out, &mut deep).errors(weights);
-            for (sum, outputs) in squares.iter_mut().zip(spec.ranges()) {
+            for (sum, outputs) in squares.iter_mut().zip(spec.channel_ranges()) {
                 *sum += group.weight * f64::from(errors.rows_range(outputs).norm_squared());
             }
         }
@@ -90,7 +90,7 @@ impl Validation {
         self.mean_weights.set_row(0, &mean_constant);
 
         let terms = self.mean_weights.nrows();
-        let covariance = model.spec.channels.iter().zip(model.spec.ranges()).map(|(channel, outputs)| {
+        let covariance = model.spec.channels.iter().zip(model.spec.channel_ranges()).map(|(channel, outputs)| {
             let mut covariance = DMatrix::zeros(terms, terms);
             for (weights, fraction) in self.weights.iter().zip(&fractions) {
                 let offset =

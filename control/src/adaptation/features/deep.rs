@@ -12,7 +12,7 @@
 //! left with its constant and linear terms.
 
 use super::Basis;
-use crate::adaptation::model::{Extractor, Model, Scaling};
+use crate::adaptation::model::{FeatureExtractor, Model, Scaling};
 use crate::adaptation::network::Network;
 use crate::math::low_pass::smoothing_factor;
 
@@ -44,7 +44,7 @@ struct CentredNetwork {
 }
 
 impl CentredNetwork {
-    fn new(Extractor { layers, average }: &Extractor) -> Self {
+    fn new(FeatureExtractor { layers, average }: &FeatureExtractor) -> Self {
         Self { network: Network::new(layers), average: average.clone(), features: average.clone() }
     }
 
@@ -80,7 +80,7 @@ impl Deep {
             scaled_inputs: vec![0.0; model.scaling.scale.len()],
             mean: CentredNetwork::new(&model.mean),
             draws: model.draws.iter().map(CentredNetwork::new).collect(),
-            training_disagreement: model.familiar,
+            training_disagreement: model.training_disagreement,
             confidence: 1.0,
             seconds_since_confidence_update: 0.0,
         }
