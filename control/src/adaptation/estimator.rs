@@ -45,12 +45,12 @@ impl ResidualEstimator {
     /// The same, where `flown` says whether the command cancelled this estimator's estimate. If it did not, the tracking
     /// error says nothing about that estimate, and is ignored.
     pub(crate) fn learn(&mut self, seen: &Observation, dt: f64, adapt: bool, flown: bool) {
-        let trust = self.features.observe(&seen.inputs, dt);
+        let confidence = self.features.observe(&seen.inputs, dt);
         self.features.evaluate(&seen.inputs, self.phi.as_mut_slice());
         let error = if flown { &seen.error[..] } else { &[0.0; MAX_OUTPUTS] };
         for ChannelLayer { outputs, layer, .. } in &mut self.channels {
             let [measured, modelled, error] = [&seen.measured, &seen.modelled, error].map(|all| &all[outputs.clone()]);
-            layer.update(&Step { dt, phi: &self.phi, measured, modelled, error, trust, adapt });
+            layer.update(&Step { dt, phi: &self.phi, measured, modelled, error, confidence, adapt });
         }
     }
 

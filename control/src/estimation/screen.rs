@@ -1,5 +1,5 @@
-//! Screens each measured state before anything else sees it: outliers are replaced by their predictions, and the parts
-//! of the state are checked against each other.
+//! Screens each measured state of a multirotor before any other stage sees it. Outliers are replaced by their predictions,
+//! and the parts of the state are checked against each other.
 
 use nalgebra::{UnitQuaternion, Vector3};
 
@@ -11,36 +11,63 @@ use crate::math::timer::Timer;
 use crate::signal::{Dropped, MultirotorInput, Reference, STALE};
 use crate::status::{Alert, Alerts};
 
-/// The floors of the gates. Each is a size that barely moves the vehicle if a wrong sample passes, and the acceleration
-/// that the prediction may have missed: m and m/s², m/s and m/s², rad and rad/s², rad/s and rad/s².
-const POSITION_FLOOR: (f64, f64) = (0.03, 20.0);
-const VELOCITY_FLOOR: (f64, f64) = (0.1, 20.0);
-const ATTITUDE_FLOOR: (f64, f64) = (0.06, 100.0);
-const BODY_RATE_FLOOR: (f64, f64) = (0.3, 100.0);
-/// In volts. A battery sags by less than this from one state to the next.
-const BATTERY_FLOOR: f64 = 1.0;
-/// A velocity, in m/s, and a body rate, in rad/s, may be this far from the derived one.
-const TOLERANCES: [f64; 2] = [0.4, 0.25];
-/// An autopilot's estimator corrects its position and attitude, and on satellites its velocity can be 0.5 m/s off.
-/// MAVLink fixes the frames and units, so wider tolerances hide no mistake.
-const AUTOPILOT_TOLERANCES: [f64; 2] = [1.5, 0.35];
-/// A body rate of over this many rad/s, plus as many times the derived one, is more than the derived one's lag explains.
-const ABSURD: f64 = 4.0;
-/// A link's extrapolation of a pose knows nothing of the commands since. After this many seconds the model's is better.
+/// The least width of an outlier gate has two parts. `size` is an error that barely moves the vehicle if a wrong sample
+/// passes. `acceleration` is the most that the prediction may lack, in m/s² or rad/s².
+struct LeastWidth {
+    size: f64,
+    acceleration: f64,
+}
+
+impl LeastWidth {
+    /// The width for a velocity or a body rate that was predicted over this many seconds.
+    fn for_rate(&self, seconds: f64) -> f64 {
+        self.size + self.acceleration * seconds
+    }
+
+    /// The same for a position or an attitude.
+    fn for_pose(&self, seconds: f64) -> f64 {
+        self.size + self.acceleration * seconds * seconds / 2.0
+    }
+}
+
+/// The sizes are in m, m/s, rad and rad/s.
+const POSITION_GATE: LeastWidth = LeastWidth { size: 0.03, acceleration: 20.0 };
+const VELOCITY_GATE: LeastWidth = LeastWidth { size: 0.1, acceleration: 20.0 };
+const ATTITUDE_GATE: LeastWidth = LeastWidth { size: 0.06, acceleration: 100.0 };
+const BODY_RATE_GATE: LeastWidth = LeastWidth { size: 0.3, acceleration: 100.0 };
+/// A battery's voltage changes by less than this many volts from one state to the next.
+const BATTERY_GATE: f64 = 1.0;
+
+/// How far a measured rate may be from the derivative of the position or the attitude, in m/s and rad/s.
+struct Tolerances {
+    velocity: f64,
+    body_rate: f64,
+}
+
+/// These are above the error of differentiating a noisy pose, and below what a wrong frame or unit causes in slow flight.
+const TOLERANCES: Tolerances = Tolerances { velocity: 0.4, body_rate: 0.25 };
+/// An autopilot's estimator makes corrections to its position and attitude, and on GPS its velocity can be 0.5 m/s off.
+/// MAVLink fixes the frames and the units, so these wider tolerances hide no mistake.
+const AUTOPILOT_TOLERANCES: Tolerances = Tolerances { velocity: 1.5, body_rate: 0.35 };
+/// A body rate is implausible if it exceeds this many times the sum of 1 rad/s and the attitude's derivative. The lag of
+/// that derivative cannot explain so large a difference.
+const IMPLAUSIBLE_RATE_FACTOR: f64 = 4.0;
+/// A link extrapolates an old pose without knowing the commands since then. After this many seconds, the nominal model's
+/// prediction is the better one.
 const LONGEST_EXTRAPOLATION: f64 = 0.025;
-/// Above this speed, in m/s, two true states are never the same.
-const MOVING: f64 = 1e-3;
+/// Above this speed, in m/s, two true states are never exactly equal.
+const LEAST_MOVING_SPEED: f64 = 1e-3;
 
 /// What the screen has found in one state.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Findings {
-    /// By how much the position has jumped for good.
+    /// By how much the position has jumped, if it has stayed at the new value.
     pub jump: Option<Vector3<f64>>,
-    /// The states so far disagree, so nothing should be kept from the earlier ones.
+    /// Whether this is one of the first states and contradicts the one before it, so that the earlier ones cannot be trusted.
     pub false_start: bool,
-    /// The parts of the state contradict each other.
+    /// Whether the parts of the state contradict each other.
     pub inconsistent: bool,
-    /// No new pose has come for a while, so the model's prediction was used in its place.
+    /// Whether the model's prediction has replaced the pose, because no new one has arrived.
     pub bridged: bool,
     pub alerts: Alerts,
 }
@@ -52,26 +79,28 @@ pub(crate) struct Screen {
     gated: Body,
     used: Body,
     battery: Option<f64>,
-    /// Of the position, velocity, attitude, body rate and battery.
+    /// The gates of the position, the velocity, the attitude, the body rate and the battery, in that order.
     gates: [InnovationGate; 5],
     translation: ConsistencyCheck,
     rotation: ConsistencyCheck,
-    /// Of the last state. A link extrapolates an old one, so the next may be further from its prediction.
+    /// The age of the last state. A link extrapolates an old pose, so the next one may be further from its prediction.
     age: f64,
-    ageing: Timer,
+    /// For how long no new pose has arrived, and for how long the whole state has repeated exactly.
+    without_pose: Timer,
     repeating: Timer,
+    /// The number of states so far. It stops counting at 255.
     states: u8,
 }
 
 impl Screen {
     /// Repairs `state`. `predicted` is the model's state for the same instant, and `dt` is zero if `state` does not
-    /// follow on from the last one.
+    /// continue from the last one.
     pub fn apply(&mut self, state: &mut MultirotorInput, predicted: &Body, flying: bool, dt: f64) -> Findings {
         let (mut findings, raw) = (Findings::default(), Body::measured(state));
         let reference = std::mem::take(&mut state.reference);
         state.reference = reference.and_then(Reference::usable);
         findings.alerts.raise_if(state.reference != reference, Alert::BadReference);
-        let repeats = raw == std::mem::replace(&mut self.raw, raw) && raw.velocity.norm() > MOVING;
+        let repeats = raw == std::mem::replace(&mut self.raw, raw) && raw.velocity.norm() > LEAST_MOVING_SPEED;
         if self.repeating.run(repeats && flying, dt) > STALE {
             state.situation.age = state.situation.age.max(self.repeating.seconds());
             findings.alerts.raise_if(true, Alert::FrozenState);
@@ -80,7 +109,7 @@ impl Screen {
         let last = self.gated;
         self.gate(raw, predicted, dt, &mut findings);
         let last_age = std::mem::replace(&mut self.age, state.situation.age);
-        findings.bridged = self.ageing.run(flying && self.age > last_age + dt / 2.0, dt) > LONGEST_EXTRAPOLATION;
+        findings.bridged = self.without_pose.run(flying && self.age > last_age + dt / 2.0, dt) > LONGEST_EXTRAPOLATION;
         self.gate_battery(&mut state.battery, dt);
         findings.alerts.raise_if(self.gates.iter().any(InnovationGate::has_recovered), Alert::Outlier);
         findings.false_start = (1..=FIRST_STATES).contains(&self.states)
@@ -99,7 +128,8 @@ impl Screen {
         findings
     }
 
-    /// The vehicle has met the ground, and no pair of signals follows an impact alike.
+    /// Restarts the consistency checks after the vehicle has touched the ground. Different sensors respond differently to an
+    /// impact, which is no sign of a fault.
     pub fn excuse_impact(&mut self) {
         self.translation.reset_filters();
         self.rotation.reset_filters();
@@ -107,25 +137,24 @@ impl Screen {
 
     fn gate(&mut self, mut next: Body, predicted: &Body, dt: f64, findings: &mut Findings) {
         let (last, [position, velocity, attitude, body_rate, _]) = (self.gated, &mut self.gates);
-        let unseen = dt + self.age.max(0.0);
-        let of_rate = |(size, acceleration): (f64, f64)| size + acceleration * unseen;
-        let of_pose = |(size, acceleration): (f64, f64)| size + acceleration * unseen * unseen / 2.0;
+        let seconds = dt + self.age.max(0.0);
         let change = |now: Vector3<f64>, then: Vector3<f64>| (now - then).norm();
-        if velocity.classify(change(next.velocity, last.velocity), of_rate(VELOCITY_FLOOR), dt) == SampleClass::Outlier
+        if velocity.classify(change(next.velocity, last.velocity), VELOCITY_GATE.for_rate(seconds), dt)
+            == SampleClass::Outlier
         {
             next.velocity = predicted.velocity;
         }
-        if body_rate.classify(change(next.body_rate, last.body_rate), of_rate(BODY_RATE_FLOOR), dt)
+        if body_rate.classify(change(next.body_rate, last.body_rate), BODY_RATE_GATE.for_rate(seconds), dt)
             == SampleClass::Outlier
         {
             next.body_rate = predicted.body_rate;
         }
-        // A position or an attitude is predicted by the measured rate or by its own, whichever fits, so that a wrong
-        // rate does not cast doubt on it.
+        // A position or an attitude is predicted both with the measured rate and with its own derivative. The better
+        // prediction counts, so that a wrong rate does not make a good pose look like an outlier.
         let rates = [(last.velocity + next.velocity) / 2.0, self.translation.substitute];
         let [expected, other] = rates.map(|rate| last.position + rate * dt);
         let error = change(next.position, expected).min(change(next.position, other));
-        match position.classify(error, of_pose(POSITION_FLOOR), dt) {
+        match position.classify(error, POSITION_GATE.for_pose(seconds), dt) {
             SampleClass::Outlier => next.position = expected,
             SampleClass::Jump => findings.jump = Some(next.position - expected),
             SampleClass::Plausible | SampleClass::Unchecked => {}
@@ -133,7 +162,7 @@ impl Screen {
         let rates = [(last.body_rate + next.body_rate) / 2.0, self.rotation.substitute];
         let turned = rotation_between(last.q_world_body, next.q_world_body);
         let error = change(turned, rates[0] * dt).min(change(turned, rates[1] * dt));
-        if attitude.classify(error, of_pose(ATTITUDE_FLOOR), dt) == SampleClass::Outlier {
+        if attitude.classify(error, ATTITUDE_GATE.for_pose(seconds), dt) == SampleClass::Outlier {
             next.q_world_body = last.q_world_body * from_rotation_vector(rates[0] * dt);
         }
         self.gated = next;
@@ -142,31 +171,32 @@ impl Screen {
     fn gate_battery(&mut self, volts: &mut Option<f64>, dt: f64) {
         *volts = volts.filter(|volts| Dropped::unless_finite([volts]).is_ok());
         if let Some((now, last)) = volts.zip(self.battery)
-            && self.gates[4].classify((now - last).abs(), BATTERY_FLOOR, dt) == SampleClass::Outlier
+            && self.gates[4].classify((now - last).abs(), BATTERY_GATE, dt) == SampleClass::Outlier
         {
             *volts = Some(last);
         }
         self.battery = volts.or(self.battery);
     }
 
-    fn cross_check(&mut self, last: &Body, [velocity_tolerance, body_rate_tolerance]: [f64; 2], flying: bool, dt: f64) {
+    fn cross_check(&mut self, last: &Body, tolerances: Tolerances, flying: bool, dt: f64) {
         let now = &self.gated;
         if self.gates[0].is_continuous() {
             let measured = (last.velocity + now.velocity) / 2.0;
             let derived = (now.position - last.position) / dt;
             let rates = Rates { measured, reframed: now.q_world_body * measured, derived };
-            self.translation.update(&rates, velocity_tolerance, flying, dt);
+            self.translation.update(&rates, tolerances.velocity, flying, dt);
         }
         if self.gates[2].is_continuous() {
             let measured = (last.body_rate + now.body_rate) / 2.0;
             let frozen = last.q_world_body == now.q_world_body;
             let turn = if frozen { Vector3::zeros() } else { rotation_between(last.q_world_body, now.q_world_body) };
             let reframed = now.q_world_body.inverse_transform_vector(&measured);
-            self.rotation.update(&Rates { measured, reframed, derived: turn / dt }, body_rate_tolerance, flying, dt);
+            self.rotation.update(&Rates { measured, reframed, derived: turn / dt }, tolerances.body_rate, flying, dt);
         }
     }
 
-    /// Replaces the part of a pair that is wrong by what the other part implies, which is good enough to land on.
+    /// Replaces a wrong rate by the derivative of its pose, or a frozen pose by the integral of its rate. That is accurate
+    /// enough to land on.
     fn substitute(&mut self, dt: f64, findings: &mut Findings) {
         let mut next = self.gated;
         match self.translation.mismatch {
@@ -181,7 +211,7 @@ impl Screen {
             }
             Some(_) => next.body_rate = self.rotation.substitute,
             // A rate in degrees would overturn the vehicle before the check could confirm it.
-            None if next.body_rate.norm() > ABSURD * (1.0 + self.rotation.substitute.norm()) => {
+            None if next.body_rate.norm() > IMPLAUSIBLE_RATE_FACTOR * (1.0 + self.rotation.substitute.norm()) => {
                 next.body_rate = self.rotation.substitute;
             }
             None => {}

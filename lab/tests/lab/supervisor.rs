@@ -102,7 +102,7 @@ fn a_reference_that_stops_means_hold_and_then_land() {
 }
 
 #[test]
-fn an_error_that_stays_walks_down_the_whole_ladder() {
+fn a_lasting_error_goes_through_every_fallback_level() {
     let model = dmrac_proto::model_file::decode(&FAN_MODEL).ok();
     let mut rig = Rig::of(&scenario("fan", &["crash_error=1000", "controller.supervisor.max_error=0.15"]), model, 0);
     assert_eq!(rig.fly(12.0, calm).fallback, FallbackLevel::Full);
@@ -183,7 +183,7 @@ fn a_step_of_the_reference_is_no_fault() {
 
 #[test]
 fn an_oscillation_drops_the_adaptation_that_drives_it_for_good() {
-    let gains = ["controller.law=pid", "controller.gains=[]", "controller.gains.pid.rotation_rate=900"];
+    let gains = ["controller.law=pid", "controller.gains=[]", "controller.gains.pid.rotation_rate=3000"];
     let mut rig = Rig::new("hummingbird", &[&["trajectory.hover={}"], &gains[..]].concat());
     assert!(
         rig.until(
@@ -299,7 +299,7 @@ fn a_change_of_law_has_no_bump() {
     let mut rig = Rig::new("gusts", &[]);
     rig.fly(6.0, calm);
     for law in ["pid", "indi", "mrac-linear", "predictive"] {
-        let (controller, _steward) = controller_and_manager(
+        let (controller, _manager) = controller_and_manager(
             &scenario("gusts", &[&format!("controller.law={law}")]).vehicles[0].controller.control,
             None,
         )

@@ -19,9 +19,9 @@ use crate::math::vector::dot;
 use crate::signal::{Outputs, zeros};
 use crate::vectorised;
 
-/// Where the features are not trusted at all, the process noise of the constant and the linear terms grows by this many
+/// Where the confidence in the features is zero, the process noise of the constant and the linear terms grows by this many
 /// times itself, so that they take over the features' work.
-const UNTRUSTED_PROCESS_NOISE: f64 = 2.0;
+const NO_CONFIDENCE_PROCESS_NOISE: f64 = 2.0;
 /// The part of an innovation beyond this many standard deviations is a jump of the measurement. It moves the rate but not
 /// the weights. A dropped payload stays well below it.
 const MAX_INNOVATION: f64 = 25.0;
@@ -91,7 +91,7 @@ impl KalmanLayer {
         let row = self.rate_row();
         let factor = self.noise.process_factor() * step.dt;
         self.posterior.add_fleet_gain_noise(step.dt);
-        let plain_factor = factor * (1.0 + UNTRUSTED_PROCESS_NOISE * (1.0 - step.trust));
+        let plain_factor = factor * (1.0 + NO_CONFIDENCE_PROCESS_NOISE * (1.0 - step.confidence));
         self.posterior.add_process_noise(|term| {
             self.process_noise[term] * if term < self.plain_terms { plain_factor } else { factor }
         });

@@ -26,7 +26,7 @@ pub(crate) struct Step<'a> {
     /// The tracking error `s`. A positive one means that the estimate is too small.
     pub error: &'a [f64],
     /// How well the features' training covers this state, from 0 to 1.
-    pub trust: f64,
+    pub confidence: f64,
     /// Whether the weights may change.
     pub adapt: bool,
 }

@@ -265,7 +265,8 @@ impl Vehicle for Multirotor {
         motors.thrust += ground.extra_thrust() * GRAVITY;
         let (mut command, rotation_error) = self.allocator.command(preview, &motors, last, self.airframe.delay, period);
 
-        let force_error = thrust.tracking_error.component_mul(&self.schedule.adaptation_factors(&self.flight.derating));
+        let factors = self.schedule.adaptation_factors(&self.flight.derating, context.now.t);
+        let force_error = thrust.tracking_error.component_mul(&factors);
         self.tracking_error = Accelerations { force: force_error, rotation: rotation_error };
 
         if let Command::Multirotor { steering: Steering::BodyRate(rate), .. } = &mut command {

@@ -85,12 +85,15 @@ impl GainSchedule {
         self.steering_governor.factor.min(self.slew.bandwidth_factor())
     }
 
-    /// The factors on the force channel's tracking error, along each axis. A law that adapts on that error is an
-    /// integrator in the loop, whose gain must come down with the cube of the bandwidth.
-    pub fn adaptation_factors(&self, derating: &Derating) -> Vector3<f64> {
-        let allowed = self.allowed_factors(derating);
-        let across = allowed.across.min(self.steering_governor.factor);
-        Vector3::new(across, across, allowed.along.min(self.thrust_governor.factor)).map(|factor| factor.powi(3))
+    /// The factors on the force channel's tracking error, along each axis, at the time `t`. A law that adapts on that
+    /// error is an integrator in the loop, whose gain must come down with the cube of the bandwidth. A governor does not
+    /// slow the adaptation while the estimate first converges, since the rough command is then caused by that.
+    pub fn adaptation_factors(&self, derating: &Derating, t: f64) -> Vector3<f64> {
+        let ByDirection { mut across, mut along } = self.allowed_factors(derating);
+        if t >= CONVERGENCE_SECONDS {
+            (across, along) = (across.min(self.steering_governor.factor), along.min(self.thrust_governor.factor));
+        }
+        Vector3::new(across, across, along).map(|factor| factor.powi(3))
     }
 
     /// The largest factors on the bandwidths that a slew limit and past oscillations allow.
