@@ -271,6 +271,8 @@ impl Vehicle for Multirotor {
 
         if let Command::Multirotor { steering: Steering::BodyRate(rate), .. } = &mut command {
             self.schedule.slew.apply(rate, Vector3::from_column_slice(&last[1..]), period);
+            // The slew limit acts on each axis, so it can turn the command to just outside the limit on its norm.
+            *rate = rate.cap_magnitude(limits.max_body_rate);
         }
         if ground.is_settling() {
             return command.towards(&self.idle_command(context), ground.ramp_down_progress());
