@@ -137,9 +137,9 @@ impl Scenario {
             let lands = supervisor.mission_seconds.is_some_and(|seconds| seconds < vehicle.setup.seconds);
             ensure!(
                 !takes_off && !lands,
-                "{}: a take-off or a landing cannot be scored. Start in the air, and let \
-                 controller.supervisor.mission_seconds be at least `seconds`. To rehearse a whole flight, run \
-                 `dmrac onboard` and `dmrac sim-bridge` instead",
+                "{}: a take-off or a landing cannot be scored. Let controller.supervisor.mission_seconds be at least \
+                 `seconds`, and let a quadrotor start in the air. To rehearse a whole flight, run `dmrac onboard` and \
+                 `dmrac sim-bridge` instead",
                 self.name
             );
         }

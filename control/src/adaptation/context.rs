@@ -10,8 +10,10 @@ use super::spec::Spec;
 /// own output layer.
 #[derive(Clone, Debug)]
 pub(crate) struct Channel {
+    /// Models store it, and fit only a vehicle whose channels have the same names. So a kind of vehicle whose residual has
+    /// a meaning or a unit of its own needs a name of its own.
     pub name: &'static str,
-    /// The names of this channel's gains begin with this.
+    /// The names of this channel's gains begin with this, such as `force_`. It is empty if there is only one channel.
     pub prefix: &'static str,
     /// Its place among all the outputs.
     pub outputs: Range<usize>,
@@ -21,7 +23,8 @@ pub(crate) struct Channel {
     pub noise: f64,
     /// The bandwidth of the feedback loop around this channel, rad/s.
     pub bandwidth: f64,
-    /// The norm of `B'PB`, which says how fast a unit of residual changes the tracking error.
+    /// The norm of `B'PB`, which says how fast a unit of residual changes the tracking error. It is 1 for
+    /// `s = e' + λe`.
     pub error_gain: f64,
 }
 

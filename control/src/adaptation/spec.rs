@@ -129,9 +129,16 @@ impl Spec {
         let names = |spec: &Self| spec.inputs.iter().map(|input| input.name.clone()).collect::<Vec<_>>();
         ensure!(names(self) == names(other), "its inputs are {:?}, not {:?}", names(other), names(self));
         for (ours, theirs) in self.inputs.iter().zip(&other.inputs) {
-            ensure!(ours == theirs, "its input is {theirs:?}, not {ours:?}");
+            let (name, scale) = (&ours.name, theirs.scale);
+            ensure!(ours.scale == scale, "its input {name} has the scale {scale}, not {}", ours.scale);
+            ensure!(ours.linear == theirs.linear, "it differs in whether features.linear has the input {name}");
+            ensure!(ours.deep == theirs.deep, "it differs in whether features.deep has the input {name}");
         }
-        ensure!(self.channels == other.channels, "it predicts {:?}, not {:?}", other.channels, self.channels);
+        let channels = |spec: &Self| {
+            let describe = |one: &ChannelSpec| format!("{} ({} values of scale {})", one.name, one.outputs, one.scale);
+            spec.channels.iter().map(describe).collect::<Vec<_>>().join(" and ")
+        };
+        ensure!(self.channels == other.channels, "it predicts {}, not {}", channels(other), channels(self));
         ensure!(self.labels == other.labels, "its labels are {:?}, not {:?}", other.labels, self.labels);
         Ok(())
     }

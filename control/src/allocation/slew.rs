@@ -1,8 +1,9 @@
 //! Keeps the body-rate command within an autopilot's slew limit, which is the largest rate of change of its setpoint.
 //!
-//! A limit that the autopilot has reported, or that the slew monitor has established, is applied here. The nominal model then stays true, and the
+//! A limit that the autopilot has reported is applied to the command here. The nominal model then stays true, and the
 //! law does not mistake the limit for a disturbance. The time that a limited command needs to catch up is called its
-//! *backlog*. It acts as extra delay, so the bandwidths are lowered for it at once.
+//! *backlog*. It acts as extra delay, so the bandwidths are lowered for it at once. They are also lowered for a limit that
+//! the slew monitor has found, but that one is not applied.
 
 use nalgebra::Vector3;
 
@@ -30,15 +31,18 @@ pub(crate) struct SlewLimiter {
     backlog: f64,
     /// The autopilot's limit about each axis, rad/s².
     reported: Option<Vector3<f64>>,
+    /// The limit on the tilt rate that the slew monitor has established, rad/s².
+    found: Option<f64>,
 }
 
 impl SlewLimiter {
     pub fn new(latency: f64) -> Self {
-        Self { latency, backlog: 0.0, reported: None }
+        Self { latency, backlog: 0.0, reported: None, found: None }
     }
 
-    /// Takes the limit that the autopilot reports, and forgets `dt` seconds' worth of the backlog.
-    pub fn update(&mut self, reported: Option<Vector3<f64>>, dt: f64) {
+    /// Takes the limits that have been reported and found, and forgets `dt` seconds' worth of the backlog.
+    pub fn update(&mut self, reported: Option<Vector3<f64>>, found: Option<f64>, dt: f64) {
+        self.found = found;
         self.reported = reported.filter(|limit| limit.iter().all(|limit| *limit > 0.0));
         let matters = self.transient_factor() < RELEASED_FACTOR;
         self.backlog = if matters { self.backlog / (1.0 + RELEASE_RATE * dt) } else { 0.0 };
@@ -53,7 +57,7 @@ impl SlewLimiter {
         self.backlog = 0.0;
     }
 
-    /// Slows the loop to what the reported limit allows at this horizontal velocity error, in m/s.
+    /// Slows the loop to what the limit allows at this horizontal velocity error, in m/s.
     pub fn allow_for(&mut self, velocity_error: f64) {
         let Some(limit) = self.tilt_limit() else { return };
         let time_scale = (velocity_error / (GRAVITY * limit)).cbrt();
@@ -63,7 +67,7 @@ impl SlewLimiter {
         }
     }
 
-    /// The seconds that even a usual change takes under the reported limit.
+    /// The seconds that even a usual change takes under the limit.
     fn usual_backlog(&self) -> f64 {
         self.tilt_limit().map_or(0.0, |limit| USUAL_CHANGE / limit)
     }
@@ -86,12 +90,12 @@ impl SlewLimiter {
         self.latency / (self.latency + self.backlog.max(self.usual_backlog()))
     }
 
-    /// The reported limit on the roll and pitch rates, rad/s².
+    /// The limit on the roll and pitch rates, rad/s².
     pub fn tilt_limit(&self) -> Option<f64> {
-        self.reported.map(|limit| limit.xy().min())
+        self.reported.map(|limit| limit.xy().min()).or(self.found)
     }
 
-    /// The RMS change of the command in `period` seconds that the reported limit leaves room for, rad/s.
+    /// The RMS change of the command in `period` seconds that the limit leaves room for, rad/s.
     pub fn allowed_rms_change(&self, period: f64) -> f64 {
         self.tilt_limit().map_or(f64::INFINITY, |limit| NOISE_SHARE * limit * period)
     }

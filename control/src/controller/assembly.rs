@@ -14,6 +14,8 @@ use crate::check;
 use crate::config::Config;
 use crate::gains::Gains;
 use crate::safety::fallback::FallbackChain;
+use crate::safety::settings::Settings;
+use crate::signal::StateForm;
 use crate::vehicles::{Description, VehicleSetup};
 
 /// The number of radial basis functions, hidden neurons or basis points, unless `features.nodes` gives one. It makes
@@ -27,7 +29,7 @@ impl Controller {
         let table = format!("gains.{}", law.name);
         let mut gains = check::under(&table, Gains::new(config.gains.get(law.name).cloned().unwrap_or_default()))?;
         check::under("trajectory", config.trajectory.check(checked_axes(config)?))?;
-        check::under("supervisor", config.supervisor.check())?;
+        check_supervisor(config)?;
         check::under("adaptation", config.adaptation.check())?;
 
         let (stages, description) = config.build_vehicle(&mut VehicleSetup {
@@ -36,7 +38,7 @@ impl Controller {
             estimation: config.estimation,
             supervisor: config.supervisor,
             // A law without memory estimates the same residual at every state, so it has nothing to look ahead with.
-            look_ahead: config.adaptation.look_ahead && law.memory != Memory::None,
+            look_ahead: config.adaptation.look_ahead && law.memory != Memory::Constant,
             gains: &mut gains,
         })?;
         let mut factory = factory(config, law, description)?;
@@ -70,6 +72,16 @@ fn checked_axes(config: &Config) -> Result<usize> {
     let vehicle = config.vehicle()?;
     check::under(vehicle.name(), vehicle.validate())?;
     Ok(vehicle.reference_axes())
+}
+
+fn check_supervisor(config: &Config) -> Result<()> {
+    let mut flight_settings = config.supervisor;
+    (flight_settings.auto_start, flight_settings.mission_seconds) = (None, None);
+    ensure!(
+        config.vehicle()?.state_form() == StateForm::Multirotor || flight_settings == Settings::default(),
+        "supervisor: only a multirotor has a ground and a fence, so this vehicle takes only auto_start and mission_seconds"
+    );
+    check::under("supervisor", config.supervisor.check())
 }
 
 fn factory(config: &Config, law: &'static Law, description: Description) -> Result<EstimatorFactory> {

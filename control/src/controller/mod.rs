@@ -44,7 +44,7 @@ impl Controller {
 
     /// Answers the state that was measured at the plant's time `stamp`. A state that is dropped changes nothing.
     pub fn tick(&mut self, stamp: f64, input: &Input) -> Result<Output<'_>, Dropped> {
-        let adapts_at = |t: f64| self.memory == Memory::None || !self.adaptation.is_frozen(Freeze::All, t);
+        let adapts_at = |t: f64| self.memory == Memory::Constant || !self.adaptation.is_frozen(Freeze::All, t);
         let command = self.stages.tick(stamp, input, &mut self.adaptive, &adapts_at, &mut self.observation)?;
         Ok(Output { command, observation: &self.observation, model: self.adaptive.chain.models.version() })
     }

@@ -24,8 +24,9 @@ pub(crate) trait Dynamics: Send {
     /// The time constant of the actuators, in seconds.
     fn actuator_lag(&self) -> f64;
 
-    /// Advances `state` by `dt` seconds under a constant `command` and `residual`. `lag` is the actuators' response over
-    /// that time. Returns the mean of `y'` over the step, less the residual.
+    /// Advances `state` by `dt` seconds under a constant `command` and `residual`. Call `lag.follow` once for each
+    /// actuator, to get its mean output over the step. The residual has the unit of `y'`, and is added to it. Returns the
+    /// mean of `y'` over the step, less the residual.
     fn step(&mut self, state: &mut Self::State, command: &[f64], residual: &[f64], lag: Lag, dt: f64) -> Outputs;
 
     /// The rates `y` in this state.
@@ -43,5 +44,7 @@ pub(crate) trait Dynamics: Send {
 
     /// Gives `state` the filtered `rates`, and moves its other measured parts `share` of the way to `measured`. The
     /// error of the rates built up over the last `dt` seconds, so the states that integrate them are corrected for it.
+    ///
+    /// For a position `p` and its velocity `v`, that is `p += share·(p_measured - p) + (y - v)·dt/2`, and then `v = y`.
     fn correct(&self, state: &mut Self::State, measured: &Self::State, rates: &[f64], share: f64, dt: f64);
 }

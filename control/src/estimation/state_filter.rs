@@ -20,7 +20,8 @@ pub(crate) struct StateFilter<D: Dynamics> {
 }
 
 impl<D: Dynamics> StateFilter<D> {
-    /// `state` only gives the state its size, and the residual has `outputs` values.
+    /// `state` only gives the state its size, and the residual has `outputs` values. `bandwidth` is the crossover of
+    /// the complementary filter in rad/s, or `None` if `estimation.filter` is off.
     pub fn new(state: D::State, outputs: usize, bandwidth: Option<f64>) -> Self {
         Self { state, residual: zeros(outputs), bandwidth }
     }

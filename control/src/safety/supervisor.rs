@@ -18,7 +18,8 @@ pub(crate) enum GroundContact {
     Uncertain,
 }
 
-/// What the monitors have found in one tick. The default describes a healthy vehicle in the air, without an autopilot.
+/// What the monitors have found in one tick. The default describes a healthy vehicle in the air, without an autopilot,
+/// that has not arrived anywhere.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Facts {
     /// Seconds of flight.

@@ -21,7 +21,7 @@ pub const STALE: f64 = 0.1;
 
 /// A vector with room for a state, or for the inputs of the features.
 pub type States = ArrayVec<f64, MAX_STATES>;
-/// A vector with room for a command, or for the residual.
+/// A vector with room for any of the controller's outputs or their like: a command `u`, the residual, the rates, or `r`.
 pub type Outputs = ArrayVec<f64, MAX_OUTPUTS>;
 
 /// A vector of `len` zeros.

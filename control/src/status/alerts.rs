@@ -80,9 +80,9 @@ alerts! {
         the reference model",
     WeightsAtBound => "the adaptive weights have stayed at their projection bound, so they cannot cancel the whole \
         residual. Raise adaptation.bound or, for a linear plant, linear.residual_scale",
-    SlewLimit => "the body rate changed more slowly than commanded, so the command's rate of change is limited and the \
-        gains are lowered for the rest of the flight. The likely cause is a slew limit that the autopilot has not \
-        reported, or a longer multirotor.delay or rate_lag than is configured",
+    SlewLimit => "the body rate changed more slowly than commanded, so the gains are lowered for the rest of the flight. \
+        The likely cause is a slew limit that the autopilot has not reported, or a longer multirotor.delay or rate_lag \
+        than is configured",
 }
 
 /// The set of alerts that are active in one tick, with one bit for each. In JSON it is a list of their names.

@@ -30,7 +30,7 @@ pub(crate) struct LinearPreview {
     pub error: States,
     /// `x_rm + e` and `r` at the time when the command has its effect.
     pub state: States,
-    pub command: Outputs,
+    pub r: Outputs,
 }
 
 pub(crate) struct ModelReferenceControl {
@@ -77,7 +77,7 @@ impl ModelReferenceControl {
         let mut u: Outputs = zeros(residual.len());
         multiply_add(&mut u, -bandwidth_factor, &self.k_e, &preview.error, 0.0);
         multiply_add(&mut u, -1.0, &self.k_x, &preview.state, 1.0);
-        multiply_add(&mut u, 1.0, &self.k_r, &preview.command, 1.0);
+        multiply_add(&mut u, 1.0, &self.k_r, &preview.r, 1.0);
         u.iter_mut().zip(residual).for_each(|(u, residual)| *u -= residual);
         u
     }

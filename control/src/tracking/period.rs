@@ -19,6 +19,7 @@ pub(crate) struct LoopPeriod {
 }
 
 impl LoopPeriod {
+    /// The gains are designed for the period `expected`, at which the delay, the lag and the sampling add up to `latency`.
     pub fn new(latency: f64, expected: f64) -> Self {
         Self { seconds: expected, was_gap: false, expected, latency, is_measured: false }
     }

@@ -12,6 +12,7 @@ use crate::adaptation::origin::Nominal;
 use crate::adaptation::settings::FeatureChoice;
 use crate::adaptation::spec::InputSpec;
 use crate::dynamics::Dynamics;
+use crate::dynamics::linear::system::System;
 use crate::estimation::settings::Estimation;
 use crate::estimation::state_filter::StateFilter;
 use crate::gains::Gains;
@@ -26,8 +27,10 @@ use crate::status::{Alerts, Cause, Phase};
 use crate::tracking::period::LoopPeriod;
 
 /// A vehicle's table in the configuration. This is all that the other crates need to know about a kind of vehicle.
+///
+/// The type must be public, and must derive `Clone`, `Debug`, `PartialEq` and `Deserialize`.
 pub trait VehicleKind {
-    /// The name of the table.
+    /// The name of the table, which must be the one in `config_with_vehicles!`.
     fn name(&self) -> &'static str;
 
     /// Checks the table's values. An error names a key inside the table.
@@ -45,6 +48,12 @@ pub trait VehicleKind {
     /// The parameters by which a learned model is matched to a vehicle. A vehicle that is not a multirotor gives the
     /// matrices of its linearisation.
     fn nominal(&self) -> Nominal;
+
+    /// For a vehicle with a vector state: its linearisation and its reference model, written as a `[linear]` table. A
+    /// simulated plant takes from this the reference against which it scores the flight.
+    fn linearisation(&self) -> Option<System> {
+        None
+    }
 }
 
 /// The rest of the configuration, as far as a vehicle needs it. It has been checked.
@@ -117,7 +126,8 @@ pub(crate) struct Context<D: Dynamics> {
 pub(crate) struct Verdict {
     /// It is too old, so the state filter continues on the model alone.
     pub stale: bool,
-    /// The nominal model and the residual alone explain the interval before it, so the law may learn from that.
+    /// The law may learn from the interval before it. That is false if the measurement jumped, or if something that is not
+    /// part of the residual acted on the vehicle, such as the ground.
     pub may_learn: bool,
     pub adaptation: Option<AdaptationRequest>,
 }
@@ -130,7 +140,8 @@ pub(crate) enum AdaptationRequest {
 }
 
 /// The parts of the stages that depend on the kind of vehicle. The controller calls the methods from `admit` to
-/// `allocate` in the order in which they stand here, once in each tick. Only `build` may allocate memory.
+/// `allocate` in the order in which they stand here, once in each tick. They run in real time, so
+/// none but `build` may use the heap.
 pub(crate) trait Vehicle: Send + Sized + 'static {
     /// Its table in the configuration.
     type Table: VehicleKind;
@@ -162,7 +173,10 @@ pub(crate) trait Vehicle: Send + Sized + 'static {
     fn measured_state(&self, measurement: &Self::Measurement) -> State<Self>;
 
     /// Returns the facts for the supervisor. `interval` describes the time since the last state, unless this state does
-    /// not continue from that one.
+    /// not continue from that one. A reference model is advanced here, because `tracking_error` needs its new state.
+    ///
+    /// A take-off begins only if `fit_for_take_off` is set, and a take-off or a landing ends only when `arrived` is. The
+    /// other facts may keep their defaults, and the controller fills in `t` and `order`.
     fn monitor(
         &mut self,
         context: &Context<Self::Dynamics>,
@@ -179,7 +193,9 @@ pub(crate) trait Vehicle: Send + Sized + 'static {
         interval: Option<&Observation>,
     ) -> Verdict;
 
-    /// The tracking error `s` on which the laws adapt, with one value for each rate.
+    /// The tracking error `s` on which the laws adapt, with one value for each rate and in that rate's unit. For a position
+    /// error `e`, which is the state less its reference, it is `e' + λe`. Pass it through `without_windup` if the
+    /// command has limits.
     fn tracking_error(&self, measurement: &Self::Measurement) -> Outputs;
 
     /// Gives the model any measured parameters, such as a battery's voltage.
@@ -197,7 +213,9 @@ pub(crate) trait Vehicle: Send + Sized + 'static {
         true
     }
 
-    /// Computes the reference for the present phase, and joins it to the `prediction`.
+    /// Computes the reference for the present phase, and joins it to the `prediction`. The feedback should compare the
+    /// predicted state with the reference `prediction.horizon` seconds from now. The feed-forward should look further
+    /// ahead, by the actuator's lag and half a period.
     fn guide(
         &mut self,
         context: &Context<Self::Dynamics>,
@@ -212,7 +230,8 @@ pub(crate) trait Vehicle: Send + Sized + 'static {
 
     // Adapt, track, filter for safety and allocate.
 
-    /// Evaluates the law's estimate for the time when the command has its effect.
+    /// Evaluates the law's estimate for the time when the command has its effect. The weights have already been updated.
+    /// `law.estimate_at` takes the features' inputs for that time. Without a look-ahead, return `context.estimate`.
     fn adapt(
         &mut self,
         context: &Context<Self::Dynamics>,

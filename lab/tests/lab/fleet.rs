@@ -76,7 +76,7 @@ fn one_vehicle_in_five_that_sends_faulty_samples_is_excluded_and_costs_the_other
         ("stuck labels", |sample, _| sample.label.fill(1.5)),
         ("a stuck velocity", |sample, _| sample.inputs[..3].fill(0.7)),
     ];
-    let (five, runs) = (fleet(5, 40.0), 4);
+    let (five, runs) = (fleet(5, 40.0), 6);
     // A faulty vehicle's good samples are lost whatever the learner does, so the harm is measured against four alone.
     let four = (0..runs as u64).flat_map(|seed| fly(&fleet(4, 40.0), seed, false).unwrap());
     let alone = geometric_mean(four.map(|flight| flight.outcome.score.rms_error));

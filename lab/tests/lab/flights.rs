@@ -152,3 +152,12 @@ fn the_state_filter_and_the_delay_predictor_help_a_law_that_has_neither_of_its_o
         assert!(with < 0.8 * without, "{name}: {with} against {without}");
     }
 }
+
+/// Slewing the command for what looks like a slew limit crashes two of these flights.
+#[test]
+fn three_times_the_stated_delay_does_not_crash_it_in_gusts() {
+    for seed in 0..8 {
+        let flights = fly(&scenario("gusts", &["seconds=24", "delay=0.06"]), seed, false).unwrap();
+        assert!(!flights[0].outcome.score.crashed, "seed {seed}");
+    }
+}

@@ -1,6 +1,6 @@
-//! The reference and the score for any plant that a `[linear]` controller flies.
+//! The reference and the score for any plant with a vector state.
 //!
-//! Such a controller makes the plant follow the reference model `x_rm' = A_rm·x_rm + B_rm·r`. The simulator integrates
+//! Its controller makes such a plant follow the reference model `x_rm' = A_rm·x_rm + B_rm·r`. The simulator integrates
 //! a copy of that model from the true starting state, so that the score does not rely on the controller's own.
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +14,7 @@ use nalgebra::{DVector, DVectorView};
 use crate::plant::Conditions;
 use crate::score::Truth;
 
-pub(crate) struct ReferenceModel {
+pub(crate) struct TrueReference {
     nominal: Matrices,
     /// The indices of the states whose error is scored.
     tracked: Vec<usize>,
@@ -24,17 +24,19 @@ pub(crate) struct ReferenceModel {
     sends_reference: bool,
 }
 
-impl ReferenceModel {
+impl TrueReference {
     /// Checks that the controller suits a plant with this many states and inputs. Returns the model and the starting
     /// state, which is the scenario's `start` or else zero.
     pub fn new(conditions: &Conditions, states: usize, inputs: usize) -> Result<(Self, DVector<f64>)> {
-        let system = conditions.controller.linear.as_ref();
-        let system = system.context("controller: this plant needs a controller with a [linear] table")?;
-        let nominal = check::under("controller.linear", system.check())?;
+        let vehicle = conditions.controller.vehicle()?;
+        let system =
+            vehicle.linearisation().context("controller: this plant needs a controller with a reference model")?;
+        let table = format!("controller.{}", vehicle.name());
+        let nominal = check::under(&table, system.check())?;
         let (rows, columns) = nominal.b.shape();
         ensure!(
             (rows, columns) == (states, inputs),
-            "controller.linear.b: wrong shape: it has {rows} row(s) and {columns} column(s), but the plant has \
+            "{table}.b: wrong shape: it has {rows} row(s) and {columns} column(s), but the plant has \
              {states} state(s) and {inputs} input(s)"
         );
         let start = conditions.start.map_or(DVector::zeros(states), DVector::from_column_slice);
@@ -72,7 +74,8 @@ impl ReferenceModel {
     }
 
     /// The truth about a plant whose state `x` has the derivative `x_rate` while its actuators deliver `u`. The
-    /// residual is the `f` that best satisfies the controller's nominal model `x' = A·x + B·(u + f)`.
+    /// residual is the `f` that best satisfies the controller's nominal model `x' = A·x + B·(u + f)`. For a
+    /// controller whose nominal model is not linear, that is its linearisation, and the plant may replace the residual.
     pub fn truth(&self, t: f64, x: &DVector<f64>, x_rate: DVector<f64>, u: &[f64]) -> Truth {
         let tracked = |x: &DVector<f64>| self.tracked.iter().map(|state| x[*state]).collect();
         let residual = &self.nominal.b_inverse * (x_rate - &self.nominal.a * x) - DVectorView::from(u);

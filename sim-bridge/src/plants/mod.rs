@@ -5,7 +5,7 @@
 //! 1. Make a folder here. Its name is also the name of the plant's table in a scenario.
 //! 2. In it, implement [`PlantKind`](crate::plant::PlantKind) for the table, and [`Plant`](crate::plant::Plant) for the
 //!    running plant. `linear/mod.rs` is the shorter example. If a `[linear]` controller will fly the plant,
-//!    [`ReferenceModel`](crate::parts::reference_model::ReferenceModel) gives it the reference and the score.
+//!    [`TrueReference`](crate::parts::reference_model::TrueReference) gives it the reference and the score.
 //! 3. Add its `mod` line and its line in the list below.
 //!
 //! `dmrac sim`, `sim-bridge`, `compare`, `tune`, `check` and the reports then accept it.

@@ -5,7 +5,7 @@
 
 use nalgebra::DVector;
 
-use super::{Law, l1};
+use super::{Law, Memory, constant_only};
 use crate::adaptation::layers::residual::MeasuredResidual;
 use crate::adaptation::layers::{LayerSetup, OutputLayer, Step};
 use crate::math::projection::project;
@@ -13,8 +13,9 @@ use crate::math::projection::project;
 pub(super) const LAW: Law = Law {
     name: "indi",
     about: "incremental nonlinear dynamic inversion",
+    memory: Memory::Constant,
+    features: constant_only,
     layer: |setup| Box::new(Indi::new(setup)),
-    ..l1::LAW
 };
 
 struct Indi {

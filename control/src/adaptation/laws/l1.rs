@@ -14,7 +14,7 @@ use crate::math::projection::project;
 pub(super) const LAW: Law = Law {
     name: "l1",
     about: "L1 adaptive control, piecewise constant",
-    memory: Memory::None,
+    memory: Memory::Constant,
     features: constant_only,
     layer: |setup| Box::new(L1::new(setup)),
 };

@@ -51,8 +51,9 @@ pub struct Law {
 /// What a law remembers of the flight so far.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Memory {
-    /// It estimates only the present disturbance. Such a law is part of the feedback, so it is never frozen.
-    None,
+    /// It estimates only the present disturbance, as an integrator or an observer does. Such a law is part of the
+    /// feedback, so it is never frozen, and it gets no look-ahead.
+    Constant,
     /// It learns a function of the state, on board.
     Weights,
     /// It also has deep features, which the service trains.

@@ -9,7 +9,7 @@ use crate::adaptation::layers::{LayerSetup, OutputLayer};
 pub(super) const PID: Law = Law {
     name: "pid",
     about: "the tracking controller with an integrator",
-    memory: Memory::None,
+    memory: Memory::Constant,
     features: constant_only,
     layer: |setup| Box::new(Gradient::new(setup, 1)),
 };

@@ -27,7 +27,7 @@ pub(crate) struct Step<'a> {
     pub error: &'a [f64],
     /// How well the features' training covers this state, from 0 to 1.
     pub confidence: f64,
-    /// Whether the weights may change.
+    /// Whether the weights may change. It is always true for a law that estimates only a constant.
     pub adapt: bool,
 }
 

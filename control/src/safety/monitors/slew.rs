@@ -2,8 +2,11 @@
 //! below the one that the nominal model gives for the commands.
 //!
 //! A sudden outside torque looks the same at first, so a limit begins as a suspicion. If that is not disproved, the limit
-//! is established, and it is applied to the command for the rest of the flight like a reported one. Otherwise the residual's
-//! estimate would wind up against it at the next gust, and would keep the vehicle turning long after it should stop.
+//! is established, and the gains allow for it for the rest of the flight. At full gains, the residual's estimate would wind
+//! up against it in the next gust, and would keep the vehicle turning long after it should stop.
+//!
+//! An undeclared delay looks the same too, and lower gains also cure that. The command itself is never slewed to a limit
+//! that was found here, because slewing adds phase lag, which would make a delayed loop worse.
 
 use nalgebra::{Vector2, Vector3};
 
@@ -31,6 +34,9 @@ const BALANCING_MEASURED: f64 = 7.0;
 const BALANCING_SECONDS: f64 = 0.04;
 /// A limit is established this many seconds after the vehicle last fell behind. An outside torque is balanced sooner.
 const ESTABLISHING_SECONDS: f64 = 0.5;
+/// The established limit is this share of the observed acceleration, to which a gust may have added. If the vehicle falls
+/// behind again, the limit is lowered by at least the same factor.
+const MARGIN: f64 = 0.7;
 /// An outside torque makes the vehicle fall behind once, in one direction. If it falls behind again within this many
 /// seconds, which is longer than a half swing, in the opposite direction or after a disproof, the limit is confirmed.
 /// Balancing then no longer disproves it, since a limited vehicle also seems to balance while its acceleration reverses.
@@ -109,12 +115,14 @@ impl SlewMonitor {
         let balances = self.balancing.run(balances, dt) >= BALANCING_SECONDS;
         self.finding.take_if(|finding| finding.disproved && finding.age >= CONFIRMING_SECONDS);
         let Some(finding) = &mut self.finding else { return false };
+        let was_decided = finding.disproved || finding.age >= ESTABLISHING_SECONDS;
         finding.age += dt;
-        if finding.disproved {
+        if was_decided {
             return false;
         }
         if finding.age >= ESTABLISHING_SECONDS {
-            self.established = Some(finding.limit);
+            let observed = self.established.map_or(finding.limit, |limit| limit.min(finding.limit));
+            self.established = Some((MARGIN * observed).max(LEAST_LIMIT));
         } else {
             finding.disproved = balances && !finding.confirmed;
         }

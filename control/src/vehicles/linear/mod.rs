@@ -2,7 +2,7 @@
 
 mod table;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{Context, Description, Vehicle, VehicleParts, VehicleSetup, Verdict};
 use crate::adaptation::context::Channel;
@@ -16,7 +16,6 @@ use crate::guidance::reference_model::ReferenceModel;
 use crate::prediction::{DelayPredictor, Prediction};
 use crate::safety::fallback::FallbackChain;
 use crate::safety::monitors::linear::LinearMonitor;
-use crate::safety::settings::Settings;
 use crate::safety::supervisor::Facts;
 use crate::signal::clock::Instant;
 use crate::signal::{Command, Dropped, Input, Observation, Outputs, States, zeros};
@@ -65,12 +64,6 @@ impl Vehicle for Linear {
     type Demand = Outputs;
 
     fn build(system: &System, setup: &mut VehicleSetup) -> Result<VehicleParts<Self>> {
-        let mut flight_settings = setup.supervisor;
-        (flight_settings.auto_start, flight_settings.mission_seconds) = (None, None);
-        ensure!(
-            flight_settings == Settings::default(),
-            "supervisor: a linear plant has no ground or fence, so it takes only auto_start and mission_seconds"
-        );
         let matrices = system.check()?;
         let (states, inputs) = matrices.b.shape();
         // The hold of the command and the differencing of the measurement together add about two periods.
@@ -121,6 +114,7 @@ impl Vehicle for Linear {
 
     fn screen(&mut self, context: &Context<LinearModel>, measurement: &mut LinearMeasurement) -> bool {
         self.has_jumped = self.monitor.screen(&mut measurement.x, &context.filter.state.x, context.now.dt);
+        // After a jump the filter restarts, but the flight does not.
         false
     }
 
@@ -182,7 +176,7 @@ impl Vehicle for Linear {
         let error = difference(&state.x, &x_rm);
         let x_rm = self.reference.propagate(x_rm, t + horizon, lead - horizon);
         let state = error.iter().zip(&x_rm).map(|(error, x_rm)| error + x_rm).collect();
-        LinearPreview { error, state, command: self.reference.command(t + lead) }
+        LinearPreview { error, state, r: self.reference.command(t + lead) }
     }
 
     fn adapt(&mut self, context: &Context<LinearModel>, preview: &LinearPreview, law: &mut FallbackChain) -> Outputs {
@@ -190,7 +184,7 @@ impl Vehicle for Linear {
         if self.look_ahead_share > 0.0 {
             law.estimate_at(&preview.state, &mut residual);
             for (ahead, present) in residual.iter_mut().zip(&context.estimate) {
-                *ahead += (1.0 - self.look_ahead_share) * (present - *ahead);
+                *ahead = present + self.look_ahead_share * (*ahead - present);
             }
         }
         residual

@@ -28,6 +28,10 @@ impl VehicleKind for System {
         self.reference_b.first().map_or(0, Vec::len)
     }
 
+    fn linearisation(&self) -> Option<System> {
+        Some(self.clone())
+    }
+
     fn nominal(&self) -> Nominal {
         Nominal::Linear { a: self.a.concat(), b: self.b.concat() }
     }

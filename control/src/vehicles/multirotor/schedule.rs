@@ -4,6 +4,7 @@
 use nalgebra::Vector3;
 
 use super::flight_manager::FlightManager;
+use crate::GRAVITY;
 use crate::allocation::slew::SlewLimiter;
 use crate::dynamics::multirotor::airframe::{Airframe, Autopilot};
 use crate::dynamics::multirotor::body::{Accelerations, Body};
@@ -17,7 +18,6 @@ use crate::tracking::geometric_gains::{ByDirection, GeometricGains};
 use crate::tracking::governor::Governor;
 use crate::tracking::period::LoopPeriod;
 use crate::vehicles::Context;
-use crate::{GRAVITY, check};
 
 /// The residual's estimate takes this many seconds to converge after start-up. Its first steps must not make the thrust's
 /// governor lower the gains. The steering's governor acts from the start, because an undeclared delay needs it at once.
@@ -63,9 +63,7 @@ impl GainSchedule {
     /// Takes the slew limit that the autopilot reports, and the modelled and measured accelerations of `dt` seconds if
     /// those were flown freely.
     pub fn watch_slew(&mut self, reported: Option<Vector3<f64>>, accelerations: Option<[Accelerations; 2]>, dt: f64) {
-        // The yaw rate is not watched, so it gets no limit of ours.
-        let established = self.slew_monitor.established.map(|limit| Vector3::new(limit, limit, check::HUGE));
-        self.slew.update(reported.or(established), dt);
+        self.slew.update(reported, self.slew_monitor.established, dt);
         // Only an autopilot's rate loop has a slew limit.
         let Some(accelerations) = accelerations.filter(|_| self.autopilot.rate_lag().is_some()) else { return };
         match self.slew_monitor.update(accelerations, dt) {
@@ -75,7 +73,7 @@ impl GainSchedule {
         }
     }
 
-    /// Whether the command is being limited for a slew limit that the autopilot has not reported.
+    /// Whether the gains have been lowered for a slew limit that the autopilot has not reported.
     pub fn has_found_slew_limit(&self) -> bool {
         self.slew_monitor.established.is_some()
     }

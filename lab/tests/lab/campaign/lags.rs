@@ -91,7 +91,7 @@ pub fn raised_sensor(draw: &mut Draw) -> Outcome {
     calms_down(draw, raise, |_, _| {}).map(drop).map_err(|error| format!("{:.3} m: {error}", lever.z))
 }
 
-/// These flights of the 3 kg vehicle overturned while the residual's estimate could wind up against the limit.
+/// These flights of the 3 kg vehicle overturned while its gains returned to full between gusts.
 #[test]
 fn a_hidden_slew_limit_is_found_and_named() {
     for seed in [156, 1412, 302_617, 304_142] {

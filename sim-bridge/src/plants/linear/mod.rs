@@ -12,7 +12,7 @@ use nalgebra::{DMatrix, DVector, DVectorView};
 use serde::Deserialize;
 
 use crate::parts::random::{Random, Stream};
-use crate::parts::reference_model::ReferenceModel;
+use crate::parts::reference_model::TrueReference;
 use crate::plant::{Conditions, Plant, PlantKind};
 use crate::score::Truth;
 
@@ -64,7 +64,7 @@ impl PlantKind for Parameters {
     fn build(&self, conditions: &Conditions) -> Result<Box<dyn Plant>> {
         let (a, b) = plant_matrices(&self.a, &self.b)?;
         let (states, inputs) = b.shape();
-        let (reference, x) = ReferenceModel::new(conditions, states, inputs)?;
+        let (reference, x) = TrueReference::new(conditions, states, inputs)?;
         let mut b = b.insert_column(inputs, 0.0);
         b[(states - 1, inputs)] = 1.0;
         Ok(Box::new(LinearPlant {
@@ -90,7 +90,7 @@ struct LinearPlant {
     x: DVector<f64>,
     /// The actuator's output `u`.
     actuator: Outputs,
-    reference: ReferenceModel,
+    reference: TrueReference,
     /// The standard deviation of each measured state.
     noise: f64,
     random: Random,
