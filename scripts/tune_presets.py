@@ -62,7 +62,9 @@ def tune(dmrac: str, preset: str, law: str) -> Gains:
     gains = search(dmrac, RECIPES[preset], law, defaults, WIDE)
     # Without training, the gains of the deep features had no effect, so the search moved them at random.
     gains |= {name: value for name, value in defaults.items() if "feature_" in name}
-    return search(dmrac, RECIPES[preset], law, gains, FINE)
+    gains = search(dmrac, RECIPES[preset], law, gains, FINE)
+    # The controller treats any share above 1 as 1.
+    return {name: min(value, 1.0) if name == "look_ahead" else value for name, value in gains.items()}
 
 
 def store(preset: str, law: str, gains: Gains) -> None:

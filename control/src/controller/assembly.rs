@@ -37,8 +37,7 @@ impl Controller {
             features: &config.features,
             estimation: config.estimation,
             supervisor: config.supervisor,
-            // A law without memory estimates the same residual at every state, so it has nothing to look ahead with.
-            look_ahead: config.adaptation.look_ahead && law.memory != Memory::Constant,
+            look_ahead_share: look_ahead_share(config, law, &mut gains),
             gains: &mut gains,
         })?;
         let mut factory = factory(config, law, description)?;
@@ -72,6 +71,17 @@ fn checked_axes(config: &Config) -> Result<usize> {
     let vehicle = config.vehicle()?;
     check::under(vehicle.name(), vehicle.validate())?;
     Ok(vehicle.reference_axes())
+}
+
+/// The share is a gain, so that it can be tuned down for a law whose weights do not describe the residual away from the
+/// present state. A law that estimates only a constant has nothing to look ahead with.
+fn look_ahead_share(config: &Config, law: &Law, gains: &mut Gains) -> f64 {
+    if law.memory == Memory::Constant {
+        return 0.0;
+    }
+    let share =
+        gains.get("look_ahead", 1.0, "share of the look-ahead's change to the estimate that is used, at most 1");
+    if config.adaptation.look_ahead { share.min(1.0) } else { 0.0 }
 }
 
 fn check_supervisor(config: &Config) -> Result<()> {

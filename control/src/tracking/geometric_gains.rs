@@ -78,7 +78,7 @@ impl GeometricGains {
             boost: gains.get("boost", BOOST_SHARE * boost, "factor by which the motors' lag is shortened").max(0.1),
             force_blend: gains.get("force_blend", 0.15 * unit, force_blend),
             rotation_blend: gains.get("rotation_blend", 0.2 * unit, rotation_blend),
-            fusion: estimation.filter.then(|| gains.get("fusion", FUSION, fusion)),
+            fusion: estimation.filter.then_some(gains.get("fusion", FUSION, fusion)),
         }
     }
 

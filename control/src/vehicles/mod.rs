@@ -62,19 +62,10 @@ pub(crate) struct VehicleSetup<'a> {
     pub features: &'a FeatureChoice,
     pub estimation: Estimation,
     pub supervisor: Settings,
-    /// Whether the residual is to be evaluated along the reference.
-    pub look_ahead: bool,
+    /// How much of the look-ahead's change to the estimate is used, from 0 to 1.
+    pub look_ahead_share: f64,
     /// Each gain that the vehicle asks this for can be configured, listed and tuned.
     pub gains: &'a mut Gains,
-}
-
-impl VehicleSetup<'_> {
-    /// How much of the look-ahead's change to the estimate is used, from 0 to 1. It is a gain so that it can be tuned
-    /// down for a law whose weights do not describe the residual away from the present state.
-    pub fn look_ahead_share(&mut self) -> f64 {
-        let about = "share of the look-ahead's change to the estimate that is used, at most 1";
-        if self.look_ahead { self.gains.get("look_ahead", 1.0, about).min(1.0) } else { 0.0 }
-    }
 }
 
 /// What a law needs to know about a vehicle.

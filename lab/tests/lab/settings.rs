@@ -89,3 +89,11 @@ fn a_vehicles_entry_overrides_the_scenario_and_names_files_relative_to_it() {
     let error = load("wind.turbulence = -1").err().unwrap().to_string();
     assert!(error.contains("pair.toml") && error.contains("vehicles[1]: wind.turbulence"), "{error}");
 }
+
+#[test]
+fn tuned_gains_stay_valid_when_their_stage_is_switched_off() {
+    for preset in ["hummingbird", "wing-rock"] {
+        let off = "estimation = { filter = false, predict = false }\nadaptation.look_ahead = false";
+        controller(&format!("base = \"{preset}\"\n{off}")).unwrap().control.check().unwrap();
+    }
+}

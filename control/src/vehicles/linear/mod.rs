@@ -71,7 +71,7 @@ impl Vehicle for Linear {
         let Estimation { filter, predict } = setup.estimation;
         let control = ModelReferenceControl::new(system, &matrices, latency, filter && predict, setup.gains)?;
         let about = "bandwidth with which the states that integrate the rates follow their sensors, rad/s";
-        let fusion = filter.then(|| setup.gains.get("fusion", FUSION, about));
+        let fusion = filter.then_some(setup.gains.get("fusion", FUSION, about));
         let lead_share = setup.gains.get("lead", LEAD_SHARE, "share of the lag by which the feed-forward leads");
 
         let scales: States = (0..states).map(|at| system.state_scale.as_ref().map_or(1.0, |scale| scale[at])).collect();
@@ -94,7 +94,7 @@ impl Vehicle for Linear {
                 control,
                 monitor: LinearMonitor::new(scales, system.noise),
                 lag_lead: lead_share.min(MAX_LEAD_SHARE) * system.lag,
-                look_ahead_share: setup.look_ahead_share(),
+                look_ahead_share: setup.look_ahead_share,
                 max_input: system.max_input.clone().unwrap_or(vec![check::HUGE; inputs]),
                 withheld: zeros(inputs),
                 has_started: false,

@@ -106,7 +106,7 @@ impl Vehicle for Multirotor {
                 flight: FlightManager::new(&setup.supervisor, airframe, gains.latency),
                 steady: SteadyResidual::default(),
                 look_ahead: LookAhead::default(),
-                look_ahead_share: setup.look_ahead_share(),
+                look_ahead_share: setup.look_ahead_share,
                 schedule: GainSchedule::new(airframe, autopilot, gains),
                 allocator: Allocator::new(airframe, autopilot, gains.boost),
                 tracking_error: Accelerations::default(),
