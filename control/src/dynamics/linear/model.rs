@@ -24,22 +24,16 @@ pub(crate) struct LinearModel {
     flow: Flow,
 }
 
-/// Sets `out` to `factor · matrix · vector + kept · out`. These matrices are so small that nalgebra's `gemv` spends more
-/// time on its views and checks than on the arithmetic.
+/// Sets `out` to `factor · matrix · vector + kept · out`, without allocating.
 #[inline]
 pub(crate) fn multiply_add(out: &mut [f64], factor: f64, matrix: &DMatrix<f64>, vector: &[f64], kept: f64) {
-    out.iter_mut().for_each(|out| *out = if kept == 0.0 { 0.0 } else { kept * *out });
-    for (column, entry) in matrix.as_slice().chunks_exact(out.len()).zip(vector) {
-        out.iter_mut().zip(column).for_each(|(out, element)| *out += factor * element * entry);
-    }
+    DVectorViewMut::from(out).gemv(factor, matrix, &DVectorView::from(vector), kept);
 }
 
 /// The element-wise difference `a - b`.
 #[inline]
 pub(crate) fn difference(a: &[f64], b: &[f64]) -> States {
-    let mut difference: States = zeros(a.len());
-    difference.iter_mut().zip(a.iter().zip(b)).for_each(|(difference, (a, b))| *difference = a - b);
-    difference
+    a.iter().zip(b).map(|(a, b)| a - b).collect()
 }
 
 impl LinearModel {
