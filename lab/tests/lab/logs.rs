@@ -51,46 +51,47 @@ fn every_law_replays_bit_for_bit_through_swaps_and_freezing() {
 }
 
 #[test]
-fn orders_a_late_steward_bad_states_and_a_change_of_law_replay_too() {
+fn orders_a_late_model_manager_bad_states_and_a_change_of_law_replay_too() {
     let (folder, arena) = (tempdir().unwrap(), scenario("arena", &[]));
     let (path, mut random) = (folder.path().join("arena.mcap"), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(3));
     let mut configuration = arena.vehicles[0].controller.clone();
-    let (pilot, mut steward) = controller_and_manager(&configuration.control, None).unwrap();
-    let ((mut cockpit, mut intercom), mut model) = (ControlLoop::new(pilot), decode(&FAN_MODEL).unwrap());
-    let mut journal =
-        FlightLogger::begin(Recorder::create(&path, WhenFull::Wait).unwrap(), &configuration, &mut cockpit).unwrap();
+    let (controller, mut manager) = controller_and_manager(&configuration.control, None).unwrap();
+    let ((mut control_loop, mut handle), mut model) = (ControlLoop::new(controller), decode(&FAN_MODEL).unwrap());
+    let mut logger =
+        FlightLogger::begin(Recorder::create(&path, WhenFull::Wait).unwrap(), &configuration, &mut control_loop)
+            .unwrap();
     let mut simulation = arena.simulations(0).next().unwrap().unwrap();
     for tick in 0..1800 {
         let (stamp, input) = simulation.measure().unwrap();
         [(700, Order::Hold), (850, Order::Mission), (1600, Order::Land)]
             .iter()
             .filter(|order| order.0 == tick)
-            .for_each(|order| assert!(intercom.order(order.1)));
-        assert!(tick % 7 != 0 || cockpit.tick(stamp, &Input::Vector { x: Default::default(), r: None }).is_err());
-        simulation.command(&cockpit.tick(stamp, &input).unwrap()).unwrap();
+            .for_each(|order| assert!(handle.order(order.1)));
+        assert!(tick % 7 != 0 || control_loop.tick(stamp, &Input::Vector { x: Default::default(), r: None }).is_err());
+        simulation.command(&control_loop.tick(stamp, &input).unwrap()).unwrap();
         simulation.advance();
         if let Some((_, law)) = [(800, "predictive"), (1200, "indi")].iter().find(|change| change.0 == tick) {
             configuration.control.law = law.to_string();
-            let relief;
-            (relief, steward) = controller_and_manager(&configuration.control, None).unwrap();
-            journal.record_setup(&configuration).unwrap();
-            intercom.replace_controller(relief);
+            let incoming;
+            (incoming, manager) = controller_and_manager(&configuration.control, None).unwrap();
+            logger.record_setup(&configuration).unwrap();
+            handle.replace_controller(incoming);
         }
         if tick % 90 == 20 && tick < 1200 {
             model.version += 1;
-            steward
+            manager
                 .receive(dmrac_onboard::Offer { model: encode(&model).unwrap(), pinned: true, withdrawn: Vec::new() })
                 .unwrap();
         }
         if random.random_bool(0.1) {
-            steward.poll(|event| journal.record_event(&event));
-            journal.record_ticks();
+            manager.poll(|event| logger.record_event(&event));
+            logger.record_ticks();
         }
     }
-    assert_eq!(journal.finish().unwrap(), 0);
+    assert_eq!(logger.finish().unwrap(), 0);
     let ticks: Vec<_> = Reader::open(&path).unwrap().ticks().map(Result::unwrap).collect();
     let count = |flag: fn(&dmrac_proto::v1::Tick) -> bool| ticks.iter().filter(|tick| flag(tick)).count();
-    assert!(count(|tick| tick.swap) >= 5 && count(|tick| tick.relief_swap) >= 1 && count(|tick| tick.relief) == 2);
+    assert!(count(|tick| tick.swap) >= 5 && count(|tick| tick.relief_swap) >= 1 && count(|tick| tick.incoming) == 2);
     let check = check(&path).unwrap();
     assert!(check.identical && check.ticks == 1800);
 }

@@ -71,7 +71,7 @@ impl GaussianProcess {
         Radial::gaussian(self.points.column(slot).as_slice(), z.as_slice(), self.width)
     }
 
-    /// Fills the kernels at `z` and their projection, and returns the part of `k(z,z)` that the basis misses.
+    /// Fills the kernels at `z` and their projection, and returns the part of `k(z,z)` that the basis does not span.
     fn novelty(&mut self, z: &DVector<f64>) -> f64 {
         self.radial[0] = 1.0;
         for slot in 0..self.filled {
