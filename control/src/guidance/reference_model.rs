@@ -3,7 +3,7 @@
 //! In a mission, `r` is the last one that the plant sent, or the configured trajectory if it has sent none. A hold keeps
 //! `r` constant. In every other phase `r` is zero, so a landing returns the plant to its equilibrium and keeps it there.
 
-use nalgebra::{DMatrix, DVectorViewMut};
+use nalgebra::DMatrix;
 
 use super::trajectory::Trajectory;
 use crate::dynamics::NOMINAL_PERIOD;
@@ -93,7 +93,7 @@ impl ReferenceModel {
         let (count, dt) = steps(span, NOMINAL_PERIOD);
         for step in 0..count {
             let r = self.command(start + (step as f64 + 0.5) * dt);
-            self.flow.advance(&mut DVectorViewMut::from(&mut x_rm[..]), &r, dt);
+            self.flow.advance(&mut x_rm, &r, dt);
         }
         x_rm
     }

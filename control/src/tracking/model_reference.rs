@@ -11,7 +11,7 @@
 use anyhow::{Context as _, Result};
 use nalgebra::DMatrix;
 
-use crate::dynamics::linear::model::multiply_add;
+use crate::dynamics::linear::flow::multiply_add;
 use crate::dynamics::linear::system::{Matrices, System, fastest_rate};
 use crate::gains::Gains;
 use crate::math::lyapunov;

@@ -91,7 +91,7 @@ fn orders_a_late_model_manager_bad_states_and_a_change_of_law_replay_too() {
     assert_eq!(logger.finish().unwrap(), 0);
     let ticks: Vec<_> = Reader::open(&path).unwrap().ticks().map(Result::unwrap).collect();
     let count = |flag: fn(&dmrac_proto::v1::Tick) -> bool| ticks.iter().filter(|tick| flag(tick)).count();
-    assert!(count(|tick| tick.swap) >= 5 && count(|tick| tick.relief_swap) >= 1 && count(|tick| tick.incoming) == 2);
+    assert!(count(|tick| tick.swap) >= 5 && count(|tick| tick.relief_swap) >= 1 && count(|tick| tick.relief) == 2);
     let check = check(&path).unwrap();
     assert!(check.identical && check.ticks == 1800);
 }

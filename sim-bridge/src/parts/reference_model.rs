@@ -65,7 +65,7 @@ impl TrueReference {
     /// Integrates from `t` to `t + dt`, with `r` held at its value in the middle of that interval.
     pub fn advance(&mut self, t: f64, dt: f64) {
         let command = self.command(t + dt / 2.0);
-        self.flow.advance(&mut self.x_rm, &command, dt);
+        self.flow.advance(self.x_rm.as_mut_slice(), &command, dt);
     }
 
     /// The distance of the tracked states from the reference model's.

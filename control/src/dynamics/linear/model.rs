@@ -3,7 +3,7 @@
 
 use nalgebra::{DMatrix, DVectorView, DVectorViewMut};
 
-use super::flow::Flow;
+use super::flow::{Flow, multiply_add};
 use super::system::Matrices;
 use crate::dynamics::actuator::Lag;
 use crate::dynamics::{Dynamics, NOMINAL_PERIOD};
@@ -22,12 +22,6 @@ pub(crate) struct LinearModel {
     /// The actuators' time constant, in seconds.
     lag: f64,
     flow: Flow,
-}
-
-/// Sets `out` to `factor · matrix · vector + kept · out`, without allocating.
-#[inline]
-pub(crate) fn multiply_add(out: &mut [f64], factor: f64, matrix: &DMatrix<f64>, vector: &[f64], kept: f64) {
-    DVectorViewMut::from(out).gemv(factor, matrix, &DVectorView::from(vector), kept);
 }
 
 /// The element-wise difference `a - b`.
@@ -66,7 +60,7 @@ impl Dynamics for LinearModel {
         for (at, actuator) in state.actuator.iter_mut().enumerate() {
             input[at] = lag.follow(actuator, command[at]) + residual[at];
         }
-        self.flow.advance(&mut DVectorViewMut::from(&mut state.x[..]), &input, dt);
+        self.flow.advance(&mut state.x, &input, dt);
         let mut modelled = input;
         multiply_add(&mut modelled, 1.0 / dt, &self.b_inverse, &difference(&state.x, &start), 0.0);
         modelled.iter_mut().zip(residual).for_each(|(modelled, residual)| *modelled -= residual);

@@ -130,7 +130,7 @@ impl Plant for LinearPlant {
                 mean_output[input] = lag.follow(actuator, command[input].clamp(-limit, limit));
             }
             let forcing = self.forcing(&mean_output);
-            self.flow.advance(&mut self.x, &forcing, dt);
+            self.flow.advance(self.x.as_mut_slice(), &forcing, dt);
         }
     }
 
