@@ -1,7 +1,7 @@
 use dmrac_control::adaptation::laws::LAWS;
 use dmrac_lab::flight::fly;
 
-use crate::{NO_TRAINING, SHORT, error, flight, scenario};
+use crate::{DEFAULT_GAINS, NO_TRAINING, SHORT, error, flight, scenario};
 
 #[test]
 fn the_same_seed_gives_the_same_bytes() {
@@ -31,8 +31,7 @@ fn every_law_flies_every_kind_of_command() {
     for law in LAWS.iter().map(|law| format!("controller.law={}", law.name)) {
         for mode in ["torque", "body_rate", "attitude"].map(|mode| format!("controller.multirotor.command={mode}")) {
             // With the default gains, as on a vehicle that nobody has tuned.
-            let untuned = ["controller.gains=[]", "controller.gains={}"];
-            let error = error("hummingbird", &[SHORT[0], SHORT[1], &law, &mode, untuned[0], untuned[1]]);
+            let error = error("hummingbird", &[SHORT[0], SHORT[1], &law, &mode, DEFAULT_GAINS[0], DEFAULT_GAINS[1]]);
             assert!(error < if law.ends_with("predictive") { 0.01 } else { 0.1 }, "{law}, {mode}: {error}");
         }
     }
@@ -146,7 +145,7 @@ fn the_estimate_follows_the_true_residual() {
 #[test]
 fn the_state_filter_and_the_delay_predictor_help_a_law_that_has_neither_of_its_own() {
     for (name, law) in [("crazyflie", "controller.law=indi"), ("wing-rock", "controller.law=neural-fly")] {
-        let untuned = [SHORT[0], SHORT[1], NO_TRAINING, law, "controller.gains=[]", "controller.gains={}"];
+        let untuned = [SHORT[0], SHORT[1], NO_TRAINING, law, DEFAULT_GAINS[0], DEFAULT_GAINS[1]];
         let without = [&untuned[..], &["controller.estimation={filter=false, predict=false}"]].concat();
         let (with, without) = (error(name, &untuned), error(name, &without));
         assert!(with < 0.8 * without, "{name}: {with} against {without}");

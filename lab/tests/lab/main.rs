@@ -34,4 +34,6 @@ fn error(name: &str, changes: &[&str]) -> f64 {
 }
 
 const NO_TRAINING: &str = "controller.adaptation.freeze=training";
+/// Removes the gains that a preset has tuned for its comparisons. It takes a value of another type to empty a table.
+const DEFAULT_GAINS: [&str; 2] = ["controller.gains=[]", "controller.gains={}"];
 const SHORT: [&str; 2] = ["seconds=12", "scored_from=6"];

@@ -8,7 +8,7 @@ use nalgebra::Vector3;
 
 use crate::models::{FAN_MODEL, harmful_model};
 use crate::rig::{Rig, calm};
-use crate::scenario;
+use crate::{DEFAULT_GAINS, scenario};
 
 #[test]
 fn it_waits_takes_off_flies_holds_and_lands_on_orders_under_any_law() {
@@ -256,7 +256,7 @@ fn the_fence_brakes_before_the_wall_and_in_a_wind_towards_it() {
         let fence = "controller.supervisor.fence={min=[-2,-2,1.2], max=[2,2,2.8]}";
         let wild = "trajectory.figure8={size=[4,3,1.2], period=8}";
         let changes = ["crash_error=100", fence, wild, "wind.velocity=[6,0,0]", &format!("controller.law={law}")];
-        let mut rig = Rig::of(&scenario("hummingbird", &changes), None, seed);
+        let mut rig = Rig::of(&scenario("hummingbird", &[&changes[..], &DEFAULT_GAINS].concat()), None, seed);
         assert_eq!(rig.fly(20.0, calm).phase, Phase::Mission, "{law}, seed {seed}");
         let reach =
             |axis: usize| rig.path.iter().map(|point| (point[axis] - [0.0, 0.0, 2.0][axis]).abs()).fold(0.0, f64::max);

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 use self::poses::Fault::*;
 use crate::rig::Rig;
-use crate::scenario;
+use crate::{DEFAULT_GAINS, scenario};
 
 type Outcome = Result<(), String>;
 type Flight = fn(&mut Draw) -> Outcome;
@@ -82,7 +82,7 @@ impl Draw {
     /// The vehicle in its wind, at a height of 2 m on a figure 8 unless `changes` say otherwise.
     fn rig(&self, changes: &[&str], model: Option<Model>) -> Rig {
         let (law, wind) = (format!("controller.law={}", self.law), format!("wind.velocity={:?}", self.wind.as_slice()));
-        let changes = [&["seconds=200", "crash_error=1000", &law, &wind], changes].concat();
+        let changes = [&["seconds=200", "crash_error=1000", &law, &wind], &DEFAULT_GAINS[..], changes].concat();
         Rig::of(&scenario(self.vehicle.0, &changes), model, self.seed)
     }
 }
