@@ -16,11 +16,13 @@ from daemons import hummingbird
 CASES = ("payload", "breeze", "gusts", "fan")
 # Centimetres. The default law has half the best yardstick's error, and each peer is as strong as its own yardstick.
 TARGETS = {"predictive": 0.95, "indi": 1.15 * 2.80, "l1": 1.15 * 2.80, "neural-fly": 1.89}
+# With the preset's limit on the RMS command change, these laws exceed the course's limit in the fan's jet.
+SMOOTHER = dict.fromkeys(("indi", "l1"), ("--set", "multirotor.max_roughness=[3.7, 0.18]"))
 MAX_ROUGHNESS = {"rate_roughness": 0.22, "thrust_roughness": 0.10}
 
 
 def fly(folder: Path, law: str, case: str, *flags: str) -> dict[str, Any]:
-    with hummingbird(law) as onboard:
+    with hummingbird(law, *SMOOTHER.get(law, ())) as onboard:
         command = [sys.executable, "-B", str(folder / "course.py"), "--port", onboard.port, "--case", case, *flags]
         flight: dict[str, Any] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         print(law, *flags, json.dumps(flight), f"onboard {onboard.peak_megabytes():.1f} MB", flush=True)

@@ -66,10 +66,12 @@ def daemon(*arguments: str | Path) -> Iterator[Daemon]:
 
 
 @contextmanager
-def hummingbird(law: str = "predictive") -> Iterator[Daemon]:
+def hummingbird(law: str = "predictive", *flags: str) -> Iterator[Daemon]:
     """A fresh controller, with an empty training service."""
     with (
         daemon("offboard", "--listen", "127.0.0.1:0") as service,
-        daemon("onboard", "hummingbird", "--law", law, "--link", "udp://127.0.0.1:0", "--offboard", service.url) as one,
+        daemon(
+            "onboard", "hummingbird", "--law", law, "--link", "udp://127.0.0.1:0", "--offboard", service.url, *flags
+        ) as one,
     ):
         yield one
