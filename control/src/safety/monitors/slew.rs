@@ -62,6 +62,8 @@ struct Finding {
     modelled: Vector2<f64>,
     /// The seconds since then.
     age: f64,
+    /// Saturated rotors give little torque, which explains it without a slew limit. It is then never established.
+    saturated: bool,
     confirmed: bool,
     disproved: bool,
 }
@@ -84,8 +86,8 @@ impl SlewMonitor {
         self.finding.as_ref().filter(|finding| !finding.disproved).map(|finding| finding.limit)
     }
 
-    /// Takes the modelled and measured accelerations of `dt` seconds of free flight.
-    pub fn update(&mut self, accelerations: [Accelerations; 2], dt: f64) -> SlewEvidence {
+    /// Takes the modelled and measured accelerations of `dt` seconds of free flight, and whether the thrust was saturated.
+    pub fn update(&mut self, accelerations: [Accelerations; 2], saturated: bool, dt: f64) -> SlewEvidence {
         for (filtered, acceleration) in self.accelerations.iter_mut().zip(accelerations) {
             *filtered += (acceleration.rotation - *filtered) * smoothing_factor(BANDWIDTH, dt);
         }
@@ -104,7 +106,8 @@ impl SlewMonitor {
         let recent = self.finding.as_ref().filter(|last| last.age < CONFIRMING_SECONDS);
         let confirmed =
             recent.is_some_and(|last| last.confirmed || last.disproved || last.modelled.dot(&modelled) < 0.0);
-        self.finding = Some(Finding { limit: given.max(LEAST_LIMIT), modelled, age: 0.0, confirmed, disproved: false });
+        self.finding =
+            Some(Finding { limit: given.max(LEAST_LIMIT), modelled, age: 0.0, saturated, confirmed, disproved: false });
         SlewEvidence::FallingBehind
     }
 
@@ -120,11 +123,11 @@ impl SlewMonitor {
         if was_decided {
             return false;
         }
-        if finding.age >= ESTABLISHING_SECONDS {
+        if finding.age < ESTABLISHING_SECONDS {
+            finding.disproved = balances && !finding.confirmed;
+        } else if !finding.saturated {
             let observed = self.established.map_or(finding.limit, |limit| limit.min(finding.limit));
             self.established = Some((MARGIN * observed).max(LEAST_LIMIT));
-        } else {
-            finding.disproved = balances && !finding.confirmed;
         }
         finding.disproved
     }

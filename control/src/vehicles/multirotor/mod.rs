@@ -37,8 +37,7 @@ use crate::tracking::period::LoopPeriod;
 
 /// A quaternion whose squared norm is outside this range is not an attitude that has merely been rounded.
 const QUATERNION_SQUARED_NORM: std::ops::Range<f64> = 0.8..1.25;
-/// Above this share of the largest thrust, the rotors have little left for torque. A vehicle that then turns slowly shows
-/// no slew limit.
+/// Above this share of the largest thrust, the rotors have little left for torque.
 const SATURATED_THRUST: f64 = 0.95;
 
 pub(crate) struct Multirotor {
@@ -166,12 +165,8 @@ impl Vehicle for Multirotor {
     ) -> Verdict {
         let (verdict, in_free_flight) = self.flight.follow_phase(&context.supervisor, state, previous);
         let accelerations = self.accelerations(state, interval.filter(|_| in_free_flight));
-        let has_spare_thrust = context.predictor.sent.last()[0] <= SATURATED_THRUST * self.airframe.max_thrust;
-        self.schedule.watch_slew(
-            state.situation.slew_limit,
-            accelerations.filter(|_| has_spare_thrust),
-            context.now.dt,
-        );
+        let saturated = context.predictor.sent.last()[0] > SATURATED_THRUST * self.airframe.max_thrust;
+        self.schedule.watch_slew(state.situation.slew_limit, accelerations, saturated, context.now.dt);
         if !verdict.stale {
             self.steady.update(state, accelerations, context.now.dt);
         }

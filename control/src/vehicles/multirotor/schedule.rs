@@ -61,12 +61,18 @@ impl GainSchedule {
     }
 
     /// Takes the slew limit that the autopilot reports, and the modelled and measured accelerations of `dt` seconds if
-    /// those were flown freely.
-    pub fn watch_slew(&mut self, reported: Option<Vector3<f64>>, accelerations: Option<[Accelerations; 2]>, dt: f64) {
+    /// those were flown freely. `saturated` says whether the thrust was at its limit.
+    pub fn watch_slew(
+        &mut self,
+        reported: Option<Vector3<f64>>,
+        accelerations: Option<[Accelerations; 2]>,
+        saturated: bool,
+        dt: f64,
+    ) {
         self.slew.update(reported, self.slew_monitor.established, dt);
         // Only an autopilot's rate loop has a slew limit.
         let Some(accelerations) = accelerations.filter(|_| self.autopilot.rate_lag().is_some()) else { return };
-        match self.slew_monitor.update(accelerations, dt) {
+        match self.slew_monitor.update(accelerations, saturated, dt) {
             SlewEvidence::FallingBehind => self.slew.raise_backlog(f64::INFINITY),
             SlewEvidence::Disproved => self.slew.clear_backlog(),
             SlewEvidence::None => {}
