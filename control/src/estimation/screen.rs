@@ -95,7 +95,16 @@ pub(crate) struct Screen {
 impl Screen {
     /// Repairs `state`. `predicted` is the model's state for the same instant, and `dt` is zero if `state` does not
     /// continue from the last one.
-    pub fn apply(&mut self, state: &mut MultirotorInput, predicted: &Body, flying: bool, dt: f64) -> Findings {
+    ///
+    /// A state that comes `after_gap` may have a wrong time stamp, so its pose is not differentiated.
+    pub fn apply(
+        &mut self,
+        state: &mut MultirotorInput,
+        predicted: &Body,
+        flying: bool,
+        after_gap: bool,
+        dt: f64,
+    ) -> Findings {
         let (mut findings, raw) = (Findings::default(), Body::measured(state));
         let reference = std::mem::take(&mut state.reference);
         state.reference = reference.and_then(Reference::usable);
@@ -117,7 +126,9 @@ impl Screen {
             && self.gates[..4].iter().any(|gate| gate.last == SampleClass::Unchecked);
         self.states = self.states.saturating_add(1);
 
-        self.cross_check(&last, state.situation.obeyed.map_or(TOLERANCES, |_| AUTOPILOT_TOLERANCES), flying, dt);
+        if !after_gap {
+            self.cross_check(&last, state.situation.obeyed.map_or(TOLERANCES, |_| AUTOPILOT_TOLERANCES), flying, dt);
+        }
         if findings.false_start {
             self.gates.iter_mut().for_each(InnovationGate::distrust_prediction);
         }

@@ -115,7 +115,8 @@ impl FlightManager {
         let resets = state.situation.resets;
         self.has_reset = self.resets.replace(resets).is_some_and(|last| last != resets);
         let dt = if self.has_reset { 0.0 } else { context.now.dt };
-        self.findings = self.screen.apply(state, &context.filter.state, context.supervisor.phase.is_flying(), dt);
+        let (flying, after_gap) = (context.supervisor.phase.is_flying(), context.period.was_gap);
+        self.findings = self.screen.apply(state, &context.filter.state, flying, after_gap, dt);
         self.findings.false_start
     }
 
