@@ -48,14 +48,19 @@ fn read(feed: &Feed, mut source: Box<dyn Source>, mut fixes: Producer<Fix>) {
     let mut tracker = PoseTracker::default();
     let (mut last_fix_at, mut warned, mut diagnosis) = (now(), false, NO_DATA);
     while !fixes.is_abandoned() {
+        let mut newest = None;
         let polled = source.poll(&mut |report| match tracker.track(feed, &report) {
             Ok(fix) => {
-                fixes.push(fix).ok();
+                newest = Some(fix);
                 (last_fix_at, warned, diagnosis) = (now(), false, NO_DATA);
             }
             // What is known about the wanted object says more than the presence of other objects.
             Err(why) => diagnosis = why.filter(|_| report.wanted || diagnosis == NO_DATA).unwrap_or(diagnosis),
         });
+        // The tick gets only the last frame of those that arrived together, because the others may have wrong stamps.
+        if let Some(fix) = newest {
+            fixes.push(fix).ok();
+        }
         let silence = (now() - last_fix_at > SILENCE_WARNING_SECONDS)
             .then(|| format!("{diagnosis}; `dmrac probe` shows what the feed delivers"));
         if let Some(problem) = polled.err().map(|error| format!("{error:#}")).or(silence).filter(|_| !warned) {
